@@ -1,0 +1,1 @@
+"""Group analyses: arrays and tables in, a small result out."""

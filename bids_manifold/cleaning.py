@@ -1,0 +1,107 @@
+"""Detrending, band-pass filtering, confound regression and z-scoring.
+
+All but the z-score is linear in time, so it is done once to an identity matrix, which then multiplies the data.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy import linalg, signal
+
+from bids_manifold.errors import DataError
+
+MIN_FRAMES = 10
+# The matrix costs frames² a feature; past this, filtering the data itself is cheaper.
+LONGEST_MATRIX = 3000
+_FEATURES_PER_BLOCK = 2048
+_TREND_DEGREE = 3
+_FILTER_ORDER = 5
+
+
+def varying(series: np.ndarray) -> np.ndarray:
+    """Which features of frames × features are finite throughout and not constant."""
+    low, high = series.min(axis=0), series.max(axis=0)
+    return np.isfinite(low) & np.isfinite(high) & (low < high)
+
+
+def _detrend_and_filter(values: np.ndarray, kept: np.ndarray, tr: float, band: tuple[float, float]) -> np.ndarray:
+    """Kept frames in, kept frames out, so a censored frame cannot leak."""
+    times = np.flatnonzero(kept)
+    trend = np.linalg.qr(np.polynomial.legendre.legvander(np.interp(times, times[[0, -1]], (-1, 1)), _TREND_DEGREE))[0]
+    values = values - trend @ (trend.T @ values)
+
+    low, high = band[0] > 0, band[1] < 0.5 / tr
+    if not (low or high):
+        return values
+    cutoffs, kind = (band, "bandpass") if low and high else (band[0], "highpass") if low else (band[1], "lowpass")
+    sections = signal.butter(_FILTER_ORDER, cutoffs, kind, output="sos", fs=1 / tr)
+
+    # Censored ends are dropped and gaps bridged linearly.
+    position = np.interp(np.arange(times[0], times[-1] + 1), times, np.arange(len(times)))
+    before, share = position.astype(int), (position % 1)[:, None]
+    bridged = values[before] * (1 - share) + values[np.ceil(position).astype(int)] * share
+    # Odd padding, scipy's default, leaves an artefact at both ends that passes for a shared response.
+    padding = None if len(bridged) > 3 * (2 * len(sections) + 1) else len(bridged) - 1
+    return signal.sosfiltfilt(sections, bridged, axis=0, padtype="even", padlen=padding)[times - times[0]]
+
+
+@lru_cache(maxsize=4)
+def _filter_matrix(kept: bytes, tr: float, band: tuple[float, float]) -> np.ndarray:
+    mask = np.frombuffer(kept, bool)
+    return _detrend_and_filter(np.eye(mask.sum()), mask, tr, band)
+
+
+def _confound_basis(confounds: np.ndarray, kept: np.ndarray, tr: float, band: tuple[float, float]) -> np.ndarray:
+    """An orthonormal basis, over the kept frames, of a constant and the confounds filtered like the data."""
+    confounds = confounds[kept].astype(np.float64)
+    confounds = confounds[:, varying(confounds)]
+    filtered = _detrend_and_filter(confounds / confounds.std(axis=0), kept, tr, band)
+    basis = linalg.orth(np.column_stack([np.ones(len(filtered)), filtered]), rcond=1e-9)
+    freedom = 2 * (min(band[1], 0.5 / tr) - band[0]) * tr * kept.sum()
+    if basis.shape[1] > max(freedom, 1):
+        raise DataError(
+            f"{basis.shape[1] - 1} confounds would use up the {freedom:.0f} degrees of freedom that the band leaves. "
+            "Widen --band, or leave the run out."
+        )
+    return basis
+
+
+def clean(
+    series: np.ndarray,
+    tr: float,
+    kept: np.ndarray,
+    band: tuple[float, float],
+    confounds: np.ndarray | None = None,
+    device: torch.device | None = None,
+) -> torch.Tensor:
+    """Clean frames × features and return its kept frames, on `device`. Constant and non-finite features become 0.
+
+    `tr` is in seconds, `band` in Hz, `kept` marks the uncensored frames and `confounds` is frames × regressors.
+    """
+    frames = int(kept.sum())
+    if frames < MIN_FRAMES:
+        raise DataError(f"only {frames} frames are usable, and cleaning needs {MIN_FRAMES}. Leave the run out.")
+    if band[0] >= 0.5 / tr:
+        raise DataError(f"a TR of {tr:g} s cannot sample anything above {band[0]:g} Hz. Check the TR and --band.")
+    basis = _confound_basis(np.empty((len(kept), 0)) if confounds is None else confounds, kept, tr, band)
+
+    def regress(filtered: np.ndarray) -> torch.Tensor:
+        return torch.as_tensor(filtered - basis @ (basis.T @ filtered), dtype=torch.float32, device=device)
+
+    matrix = regress(_filter_matrix(kept.tobytes(), tr, band)) if len(kept) <= LONGEST_MATRIX else None
+    cleaned = torch.empty((frames, series.shape[1]), device=device)
+    for start in range(0, series.shape[1], _FEATURES_PER_BLOCK):
+        columns = slice(start, start + _FEATURES_PER_BLOCK)
+        block = series[:, columns] if frames == len(kept) else series[kept, columns]
+        empty = ~varying(block)
+        # Scanner units have a large mean, which would cost float32 its precision.
+        block = block - np.where(empty, 0, block[0])
+        block[:, empty] = 0
+        if matrix is None:
+            result = regress(_detrend_and_filter(block, kept, tr, band))
+        else:
+            result = matrix @ torch.as_tensor(block, dtype=torch.float32, device=device)
+        deviation = (result.square().sum(dim=0) / (frames - 1)).sqrt()
+        cleaned[:, columns] = result / deviation.masked_fill(deviation == 0, 1)
+    return cleaned

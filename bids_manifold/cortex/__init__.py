@@ -1,0 +1,1 @@
+"""The geometry of the fsLR-32k cortex."""

@@ -1,0 +1,43 @@
+"""Gaussian smoothing along the cortical surface."""
+
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+from bids_manifold.cortex.templates import HEMISPHERES, cortex_vertices, mesh
+
+FWHM_MM = 6.0
+# Variances add, so a narrow kernel with few neighbours is applied several times.
+_PASSES = 3
+
+
+def _hemisphere_kernel(hemisphere: str) -> sparse.csr_array:
+    coordinates, triangles = mesh(hemisphere, "midthickness_MSMAll")
+    a, b, c = coordinates[triangles].transpose(1, 0, 2)
+    area = np.bincount(triangles.ravel(), np.repeat(np.linalg.norm(np.cross(b - a, c - a), axis=1), 3))
+    corners = (triangles.ravel(), np.repeat(np.arange(len(triangles)), 3))
+    cortex = cortex_vertices(hemisphere)
+    incidence = sparse.csr_array((np.ones(triangles.size, bool), corners))[cortex]
+    ring = incidence @ incidence.T
+    # Within three edges, straight distance is close to distance along the surface and cannot jump a sulcus.
+    kernel = (ring @ ring @ ring).astype(np.float32)
+    coordinates, counts = coordinates[cortex], np.diff(kernel.indptr)
+    offsets = np.repeat(coordinates, counts, axis=0) - coordinates[kernel.indices]
+    variance = FWHM_MM**2 / (8 * np.log(2)) / _PASSES
+    weights = np.exp(-np.einsum("ij,ij->i", offsets, offsets) / (2 * variance)) * area[cortex][kernel.indices]
+    kernel.data[:] = weights / np.repeat(np.add.reduceat(weights, kernel.indptr[:-1]), counts)
+    return kernel
+
+
+@cache
+def _kernels() -> list[sparse.csr_array]:
+    return [_hemisphere_kernel(hemisphere) for hemisphere in HEMISPHERES]
+
+
+def smooth(frames: np.ndarray) -> np.ndarray:
+    """Smooth frames × 59,412 to 6 mm FWHM on the group-average midthickness surface."""
+    halves = np.split(np.ascontiguousarray(frames.T), [len(cortex_vertices("L"))])
+    for _ in range(_PASSES):
+        halves = [kernel @ half for kernel, half in zip(_kernels(), halves, strict=True)]
+    return np.concatenate(halves).T

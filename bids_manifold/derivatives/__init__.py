@@ -1,0 +1,1 @@
+"""The names, contents and sidecars of the outputs."""

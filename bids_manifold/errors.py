@@ -1,0 +1,31 @@
+"""Errors that a user can cure, each with its exit status."""
+
+
+class ManifoldError(Exception):
+    """One short message with the file, the cause and the cure."""
+
+    status = 1
+
+
+class NoMatchError(ManifoldError):
+    status = 18
+
+
+class UsageError(ManifoldError):
+    status = 64
+
+
+class DataError(ManifoldError):
+    status = 65
+
+
+class MissingInputError(ManifoldError):
+    status = 66
+
+
+class OutputError(ManifoldError):
+    status = 73
+
+
+class UnsupportedAnalysisError(Exception):
+    """The data cannot support an analysis. The message says what would, and goes into the report."""

@@ -1,0 +1,69 @@
+"""Files and folders that appear whole or not at all."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bids_manifold.errors import OutputError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn the operating system's complaints about `path` into an error for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"{path}: cannot be written ({error.strerror or error}). Check the permissions and the free space."
+        ) from error
+
+
+def _hidden_sibling(path: Path) -> Path:
+    # Not tempfile, whose private permissions would survive the rename.
+    return path.with_name(f".partial-{uuid.uuid4().hex}")
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    partial = _hidden_sibling(path)
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_file(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def remove_file(path: Path) -> None:
+    with writing(path):
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def published_folder(path: Path, *, replace: bool) -> Iterator[Path]:
+    """Yield an empty folder, and rename it to `path` once filled. Without `replace`, an existing one wins."""
+    partial, previous = _hidden_sibling(path), _hidden_sibling(path)
+    try:
+        with writing(path):
+            partial.mkdir(parents=True)
+            yield partial
+            if replace and path.exists():
+                path.rename(previous)
+            try:
+                partial.rename(path)
+            except OSError:
+                if previous.exists():
+                    previous.rename(path)
+                if replace or not path.is_dir():
+                    raise
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)

@@ -1,0 +1,37 @@
+"""A run's events."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from bids_manifold.errors import DataError
+from bids_manifold.inputs.run import Run
+from bids_manifold.inputs.sidecars import Tree
+from bids_manifold.inputs.tables import is_missing, read_columns, to_numbers
+
+
+class Event(NamedTuple):
+    onset: float  # seconds
+    duration: float
+    trial_type: str
+
+
+def events_file(tree: Tree, run: Run) -> Path | None:
+    return next(reversed(tree.inherited(run.path, run.entities, "events.tsv")), None)
+
+
+def read_events(path: Path) -> tuple[Event, ...]:
+    """In order of onset. A row without an onset is no event; a missing duration is 0."""
+    columns = read_columns(path, ["onset", "onset (s)"])
+    onsets = columns.get("onset", columns.get("onsets", []))
+    blank = [""] * len(onsets)
+    durations = columns.get("duration", columns.get("durations", blank))
+    times = to_numbers([list(pair) for pair in zip(onsets, durations, strict=True)], path).tolist()
+    events = [
+        Event(onset, 0.0 if math.isnan(duration) else duration, "" if is_missing(name) else name)
+        for (onset, duration), name in zip(times, columns.get("trialtype", blank), strict=True)
+        if not math.isnan(onset)
+    ]
+    if not all(math.isfinite(event.onset) and 0 <= event.duration < math.inf for event in events):
+        raise DataError(f"{path}: an onset is infinite, or a duration negative. Give both in seconds.")
+    return tuple(sorted(events))

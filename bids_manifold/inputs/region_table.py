@@ -1,0 +1,104 @@
+"""Finding the values and the regions' names in a table of frames × regions."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from bids_manifold.errors import DataError
+from bids_manifold.inputs.run import MAX_FRAMES
+from bids_manifold.inputs.tables import column_key, is_missing, read_rows, to_number, to_numbers
+
+MAX_REGIONS = 2_000
+_INDEX_HEADINGS = frozenset({"", "unnamed0", "index", "frame", "volume", "timepoint", "time", "onset", "t", "tr"})
+
+
+def _is_values(row: list[str]) -> bool:
+    numbers = sum(to_number(cell) is not None for cell in row if cell)
+    return not row[0].startswith("#") and (2 * numbers > sum(map(bool, row)) or numbers == len(row))
+
+
+def _is_label_numbers(row: list[str], following: list[str]) -> bool:
+    """A header such as 0 1 2 or 2001 2002 2101: whole numbers that rise, or that stand above fractions."""
+    labels = row[1:] if column_key(row[0]) in _INDEX_HEADINGS else row
+    if not all(map(str.isdecimal, labels)) or len(set(labels)) < len(labels):
+        return False
+    steps = np.diff(list(map(int, labels)))
+    fractions = any(not cell.lstrip("-").isdecimal() and not is_missing(cell) for cell in following)
+    return fractions or (len(steps) > 1 and bool((steps == 1).all()))
+
+
+def _split_header(rows: list[list[str]], path: Path) -> tuple[list[str] | None, list[list[str]]]:
+    rows = rows[: 1 + max((number for number, row in enumerate(rows) if any(row)), default=-1)]
+    # Spreadsheets pad every row to the widest.
+    while rows and all(len(row) > 1 and not row[-1] for row in rows if len(row) > 1) and max(map(len, rows)) > 1:
+        rows = [row[:-1] or row for row in rows]
+    start = next((number for number, row in enumerate(rows) if _is_values(row)), None)
+    if start is None or len(rows) - start < 2:
+        raise DataError(f"{path}: holds no time series; it may be empty or truncated. Copy or export it again.")
+    above, body = rows[:start], [row for row in rows[start:] if not row[0].startswith("#") or len(row) == len(rows[start])]
+    while above and not any(above[-1]):
+        body.insert(0, above.pop())  # a censored frame, as pandas writes it
+    if len(body) > 1 and _is_label_numbers(body[0], body[1]):
+        return body[0], body[1:]
+    if not above or (sum(map(bool, above[-1])) == 1 and len(body[0]) > 1):
+        return None, body[next(number for number, row in enumerate(body) if any(row)) if above else 0 :]
+    header = [cell.lstrip("# ") for cell in above[-1] if cell != "#"]
+    if len(header) == len(body[0]) - 1:
+        header.insert(0, "")  # R leaves its row names without a heading
+    if len(header) != len(body[0]):
+        if above[-1][0].startswith("#"):
+            return None, body
+        raise DataError(f"{path}: has {len(header)} headings over {len(body[0])} columns. Separate both with tabs.")
+    return header, body
+
+
+def _is_index(column: np.ndarray, heading: str | None, path: Path) -> bool:
+    steps = np.diff(column)
+    rising = bool((steps > 0).all())
+    even = rising and np.allclose(steps, np.median(steps), rtol=0.05)
+    if heading is None or column_key(heading) not in _INDEX_HEADINGS:
+        return even and len(column) > 4
+    if rising and not even:
+        raise DataError(f"{path}: its first column counts frames and skips some. Keep censored frames as rows of n/a.")
+    return even
+
+
+def _looks_transposed(values: np.ndarray) -> bool:
+    """BOLD changes less from frame to frame than from region to region."""
+    if min(values.shape) < 10 or not np.isfinite(values).all():
+        return False
+    values = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
+    return 3 * np.square(np.diff(values, axis=1)).mean() < np.square(np.diff(values, axis=0)).mean()
+
+
+def _distinct(names: list[str]) -> tuple[str, ...]:
+    """Some atlases give both hemispheres' regions one name."""
+    seen: Counter[str] = Counter(["onset"])
+    distinct = []
+    for name in (" ".join(name.split()) or "unnamed" for name in names):
+        seen[name] += 1
+        distinct.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return tuple(distinct)
+
+
+def read_region_table(path: Path) -> tuple[np.ndarray, tuple[str, ...] | None]:
+    """Frames × regions, NaN where a value is missing, and the regions' names if the table has a header."""
+    header, body = _split_header(read_rows(path), path)
+    transposed = DataError(f"{path}: seems to hold one region a row. Save it with one frame a row.")
+    if all(to_number(row[0]) is None for row in body):
+        raise transposed
+    if len(body) > MAX_FRAMES or len(body[0]) > MAX_REGIONS + 1:
+        raise DataError(
+            f"{path}: has {len(body):,} rows and {len(body[0]):,} columns; the limits are {MAX_FRAMES:,} frames and "
+            f"{MAX_REGIONS:,} regions. Use a coarser atlas, with one frame a row."
+        )
+    values = to_numbers(body, path)
+    while values.shape[1] > 1 and (
+        _is_index(values[:, 0], header[0] if header else None, path)
+        or (header and not header[0] and np.isnan(values[:, 0]).all())
+    ):
+        values, header = values[:, 1:], header and header[1:]
+    if (not header or all(map(str.isdecimal, header))) and _looks_transposed(values):
+        raise transposed
+    return values, _distinct(header) if header else None

@@ -1,0 +1,1 @@
+"""The analysis levels, which join the other packages."""

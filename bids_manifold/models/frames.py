@@ -1,0 +1,104 @@
+"""What the two frame encoders share: the β-VAE's interface, its loss, and probabilistic PCA as its start."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+# The paper's β of 10, over the pixels of one hemisphere.
+KL_WEIGHT = 10 / 192**2
+# Unused weights start this far from zero, relative to Kaiming's scale, so that gradients reach them.
+WAKING_NOISE = 0.003
+
+
+class FrameVAE(nn.Module, ABC):
+    """A β-VAE over single frames, each a vector of vertices or regions."""
+
+    latent_size: int
+    cpu_batch: int  # frames whose activations stay in cache
+
+    @abstractmethod
+    def encode(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        """Posterior means and log variances, each frames × latent size."""
+
+    @abstractmethod
+    def decode(self, latents: Tensor) -> Tensor:
+        """Frames × features."""
+
+    @abstractmethod
+    def squared_error(self, latents: Tensor, frames: Tensor) -> Tensor:
+        """The reconstruction term of the loss, one value a frame."""
+
+    def forward(self, frames: Tensor) -> Tensor:
+        """The loss, one value a frame."""
+        mean, log_variance = self.encode(frames)
+        latents = mean + torch.randn_like(mean) * (log_variance / 2).exp()
+        divergence = (mean.square() + log_variance.exp() - log_variance - 1).sum(dim=1) / 2
+        return self.squared_error(latents, frames) + KL_WEIGHT * divergence
+
+    def means(self, frames: Tensor) -> Tensor:
+        return self._in_batches(lambda batch: self.encode(batch)[0], frames)
+
+    def reconstructions(self, latents: Tensor) -> Tensor:
+        return self._in_batches(self.decode, latents)
+
+    @torch.inference_mode()
+    def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
+        size = self.cpu_batch if rows.device.type == "cpu" else max(self.cpu_batch, 128)
+        return torch.cat([function(batch) for batch in rows.split(size)])
+
+
+def second_moment(batches: Iterable[Tensor]) -> Tensor:
+    """The mean outer product of the rows of `batches`."""
+    batches = iter(batches)
+    first = next(batches)
+    total, rows = first.T @ first, len(first)
+    for batch in batches:
+        total.addmm_(batch.T, batch)
+        rows += len(batch)
+    return total / rows
+
+
+def principal_axes(covariance: Tensor, count: int) -> Tensor:
+    """The `count` leading eigenvectors, as rows, each with its largest loading positive."""
+    if len(covariance) > 8 * count:
+        axes = torch.svd_lowrank(covariance, q=2 * count, niter=4)[0][:, :count].T
+    else:
+        axes = torch.linalg.eigh(covariance.double())[1].flip(1)[:, :count].T.float()
+    return axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
+
+
+class ProbabilisticPCA(NamedTuple):
+    """The linear VAE that minimises the loss."""
+
+    encoder: Tensor  # latent size × features
+    decoder: Tensor  # features × latent size
+    log_variance: Tensor
+
+
+def probabilistic_pca(axes: Tensor, moments: list[Tensor], noise_variance: float) -> ProbabilisticPCA:
+    """Scale each axis by the largest variance that any of `moments` gives it.
+
+    A direction that the training frames barely span is not small in other people, who would explode along it.
+    """
+    variances = torch.stack([(axes @ moment * axes).sum(dim=1) for moment in moments])
+    variance = variances.amax(dim=0).clamp(min=4 * noise_variance)
+    scale = (variance - noise_variance).sqrt()
+    return ProbabilisticPCA(axes * (scale / variance)[:, None], axes.T * scale, (noise_variance / variance).log())
+
+
+def signed_pairs(weight: Tensor, dim: int) -> Tensor:
+    """Stack (+w, −w) along `dim`: two such channels carry a signal through ReLU unharmed."""
+    return torch.cat([weight, -weight], dim=dim)
+
+
+@torch.no_grad()
+def quieten(network: nn.Module) -> None:
+    """Shrink a freshly initialised network to a little noise, on which a closed-form solution is then written."""
+    for name, parameter in network.named_parameters():
+        if name.endswith("bias"):
+            parameter.zero_()
+        else:
+            parameter.copy_(nn.init.kaiming_normal_(torch.empty(parameter.shape)) * WAKING_NOISE)

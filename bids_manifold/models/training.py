@@ -1,0 +1,101 @@
+"""One gradient loop for every network."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+
+class Rows(Protocol):
+    """Examples that can be fetched by number, as a batch on the network's device."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Tensor, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A training budget. It counts steps, not seconds, so that a seed always gives the same model."""
+
+    learning_rate: float
+    batch: int
+    epochs: int
+    steps_per_epoch: int | None = None  # None: one pass over the examples
+    final_rate: float = 1.0  # as a share of the first
+    epochs_per_rate: int = 1
+    weight_decay: float = 0.0
+    clip_norm: float | None = None
+    patience: int | None = None
+    validation_rows: int | None = None
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[torch.cuda.current_device()] if torch.cuda.is_initialized() else []):
+        torch.manual_seed(seed)
+        yield
+
+
+def _shuffled_batches(count: int, size: int) -> Iterator[Tensor]:
+    while True:
+        yield from torch.randperm(count).split(size)
+
+
+@torch.no_grad()
+def _validation_loss(network: nn.Module, examples: Rows, recipe: Recipe) -> float:
+    network.eval()
+    count = min(len(examples), recipe.validation_rows or len(examples))
+    rows = torch.linspace(0, len(examples) - 1, count).round().long()
+    # The same noise each time, so that epochs differ by their weights alone.
+    with seeded(0):
+        return torch.cat([network(examples[batch]) for batch in rows.split(recipe.batch)]).mean().item()
+
+
+def fit(
+    network: nn.Module, training: Rows, validation: Rows, recipe: Recipe, on_epoch: Callable[[], None]
+) -> list[dict[str, float | None]]:
+    """Train `network`, whose call gives a loss for each example, and keep the weights that validate best.
+
+    The weights it came with count as epoch 0. Returns the training curve, which is empty if there is no validation.
+    """
+    if not len(validation):
+        return []
+    optimizer = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
+    cuts = max((recipe.epochs - 1) // recipe.epochs_per_rate, 1)
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer, recipe.epochs_per_rate, recipe.final_rate ** (1 / cuts))
+    batches = _shuffled_batches(len(training), recipe.batch)
+    steps = recipe.steps_per_epoch or math.ceil(len(training) / recipe.batch)
+
+    best_loss, best_epoch = _validation_loss(network, validation, recipe), 0
+    best_weights = copy.deepcopy(network.state_dict())
+    curve: list[dict[str, float | None]] = [{"epoch": 0, "training": None, "validation": best_loss}]
+    for epoch in range(1, recipe.epochs + 1):
+        network.train()
+        losses = []
+        for _ in range(steps):
+            optimizer.zero_grad()
+            loss = network(training[next(batches)]).mean()
+            loss.backward()
+            if recipe.clip_norm:
+                nn.utils.clip_grad_norm_(network.parameters(), recipe.clip_norm)
+            optimizer.step()
+            losses.append(loss.detach())
+        schedule.step()
+        training_loss, validation_loss = torch.stack(losses).mean().item(), _validation_loss(network, validation, recipe)
+        if not math.isfinite(training_loss + validation_loss):
+            break
+        curve.append({"epoch": epoch, "training": training_loss, "validation": validation_loss})
+        on_epoch()
+        if validation_loss < best_loss:
+            best_loss, best_epoch, best_weights = validation_loss, epoch, copy.deepcopy(network.state_dict())
+        elif recipe.patience and epoch - best_epoch >= recipe.patience:
+            break
+    network.load_state_dict(best_weights)
+    network.zero_grad()
+    network.eval()
+    return curve

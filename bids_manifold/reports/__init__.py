@@ -1,0 +1,1 @@
+"""Results in, figures and HTML out."""

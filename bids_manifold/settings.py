@@ -1,0 +1,219 @@
+"""Every setting, once: its type, default, limits and help. The command line and `--config` are made from this."""
+
+import dataclasses
+import difflib
+import math
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import tomli_w
+
+from bids_manifold.errors import MissingInputError, UsageError
+
+STAGES = ("frames", "context")
+# The settings that shape a run's cleaned values, and those that shape each stage of a model beyond these.
+CLEANING = ("clean", "band", "fd_threshold")
+STAGE_SETTINGS = {
+    "frames": ("preset", "seed", "latent_size"),
+    "context": ("preset", "seed", "context_size", "local_size", "window", "step"),
+}
+
+
+class Option(NamedTuple):
+    group: str
+    help: str
+    kind: type = str
+    metavar: str | None = None
+    many: bool = False
+    choices: tuple[str, ...] = ()
+    limits: tuple[float, float] | None = None
+    pattern: str | None = None
+    prefix: str = ""  # a BIDS prefix that the user may type or leave off
+
+
+def _setting(default: Any, *option: Any, **details: Any) -> Any:
+    return field(default=default, metadata={"option": Option(*option, **details)})
+
+
+def _labels(text: str, entity: str) -> Any:
+    return _setting((), _DATA, text, metavar="LABEL", many=True, prefix=f"{entity}-")
+
+
+_DATA, _MODEL, _GROUP, _RUNNING = "Which data", "The model", "The group", "Running"
+
+
+@dataclass(frozen=True)
+class Settings:
+    participant_label: tuple[str, ...] = _labels("Only these participants.", "sub")
+    exclude_participant: tuple[str, ...] = _labels("Not these participants.", "sub")
+    session_label: tuple[str, ...] = _labels("Only these sessions.", "ses")
+    task_id: tuple[str, ...] = _labels("Only these tasks.", "task")
+    acq_label: tuple[str, ...] = _labels("Only these acquisitions, such as 3T or 7T.", "acq")
+    shard: str | None = _setting(
+        None, _DATA, "The I-th of N equal shares of the participants, from 0.", str, "I/N", pattern=r"\d+/\d+"
+    )
+    input: str | None = _setting(
+        None, _DATA, "Where the dataset has both; default surface.", choices=("surface", "regions")
+    )
+    atlas: str | None = _setting(None, _DATA, "Which regional tables, where the dataset has several.", str, "NAME")
+    tr: float | None = _setting(None, _DATA, "For runs whose sidecars give none.", float, "SECONDS", limits=(0.01, 30))
+    clean: str = _setting(
+        "auto", _DATA, "auto detrends, filters and z-scores; none takes the values as they are.", choices=("auto", "none")
+    )
+    band: tuple[float, float] = _setting(
+        (0.01, 0.1), _DATA, "The lowest and highest frequency to keep.", float, "HZ", many=True, limits=(0, 100)
+    )
+    fd_threshold: float = _setting(
+        0.5, _DATA, "Censor frames that moved more, in runs not yet denoised; 0 for none.", float, "MM", limits=(0, 100)
+    )
+
+    stages: tuple[str, ...] = _setting(STAGES, _MODEL, "Which models to train and apply.", many=True, choices=STAGES)
+    preset: str = _setting(
+        "default", _MODEL, "Train for seconds, minutes, or by the papers' recipes.", choices=("quick", "default", "paper")
+    )
+    model: Path | None = _setting(None, _MODEL, "A model/ folder trained elsewhere.", Path, "DIR")
+    frame_weights: Path | None = _setting(
+        None, _MODEL, "Take the frame encoder from a checkpoint in the published format.", Path, "FILE"
+    )
+    latent_size: int | None = _setting(
+        None, _MODEL, "Default 256 on a surface; for regions 64, or their number if smaller.", int, "N", limits=(1, 1024)
+    )
+    context_size: int = _setting(2, _MODEL, "Dimensions of a window's embedding.", int, "N", limits=(1, 64))
+    local_size: int = _setting(4, _MODEL, "Dimensions of each frame within a window.", int, "N", limits=(1, 64))
+    window: float = _setting(64.0, _MODEL, "Length of a window.", float, "SECONDS", limits=(8, 600))
+    step: float = _setting(8.0, _MODEL, "From one window to the next.", float, "SECONDS", limits=(1, 600))
+
+    participants_file: tuple[Path, ...] = _setting(
+        (), _GROUP, "Tables to join in place of participants.tsv.", Path, "FILE", many=True
+    )
+    target: tuple[str, ...] = _setting(
+        (), _GROUP, "What to classify. Default: diagnosis, group or dx, and task.", str, "COLUMN", many=True
+    )
+    case: str | None = _setting(
+        None, _GROUP, "Whose windows are clustered. Default: those who are not controls.", str, "LEVEL"
+    )
+    nuisance: tuple[str, ...] = _setting(
+        (), _GROUP, "Default: site, mean_fd and censored_share, where known.", str, "COLUMN", many=True
+    )
+    family: str | None = _setting(None, _GROUP, "Relatives stay in one fold.", str, "COLUMN")
+    clusters: int = _setting(3, _GROUP, "Number of clusters.", int, "K", limits=(2, 50))
+
+    device: str = _setting(
+        "auto", _RUNNING, "auto takes CUDA when present.", str, "auto|cpu|cuda[:N]|mps", pattern=r"auto|cpu|cuda(:\d+)?|mps"
+    )
+    nprocs: int | None = _setting(None, _RUNNING, "Default: the cores this job may use.", int, "N", limits=(1, 4096))
+    seed: int = _setting(42, _RUNNING, "For training, folds and nulls.", int, "N", limits=(0, 2**32 - 1))
+    dry_run: bool = _setting(False, _RUNNING, "List the runs and the plan; write nothing.", bool)
+    overwrite: bool = _setting(False, _RUNNING, "Redo finished runs; with train or all, replace the model.", bool)
+    verbose: bool = _setting(False, _RUNNING, "Say more.", bool)
+
+    # The names that the user set. A model's own values stand in for the others.
+    given: frozenset[str] = frozenset()
+
+    def __post_init__(self) -> None:
+        if len(self.band) != 2 or self.band[0] >= self.band[1]:
+            raise UsageError("--band takes two frequencies, the lower first, such as --band 0.008 0.2.")
+        index, count = self.shard_position
+        if index >= count:
+            raise UsageError(f"--shard {self.shard}: shares count from 0, so I must be less than N.")
+        if self.model and self.frame_weights:
+            raise UsageError("--model already holds a frame encoder. Give it or --frame-weights, not both.")
+
+    @classmethod
+    def from_values(cls, values: Mapping[str, Any]) -> Self:
+        """Check and convert values as typed on a command line or in a TOML file."""
+        return cls(**{name: _converted(name, value) for name, value in values.items()}, given=frozenset(values))
+
+    @property
+    def shard_position(self) -> tuple[int, int]:
+        index, count = (self.shard or "0/1").split("/")
+        return int(index), int(count)
+
+    def pick(self, names: tuple[str, ...]) -> dict[str, Any]:
+        """These settings as JSON or TOML would hold them."""
+        return {name: _plain(getattr(self, name)) for name in names}
+
+    def with_defaults(self, values: Mapping[str, Any]) -> Self:
+        """Take `values` for whatever the user did not set."""
+        unset = {name: value for name, value in values.items() if name not in self.given and value is not None}
+        return dataclasses.replace(self, **{name: _converted(name, value) for name, value in unset.items()})
+
+    def as_toml(self) -> str:
+        """The settings in force, as `--config` reads them, less those that only steer one invocation."""
+        values = self.pick(tuple(name for name in OPTIONS if name not in ("dry_run", "overwrite", "verbose")))
+        return tomli_w.dumps({name: value for name, value in values.items() if value not in (None, [])})
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in dataclasses.fields(Settings) if each.metadata}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def as_typed(value: Any) -> str:
+    """A setting's value as it would be typed."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(as_typed, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_plain(each) for each in value]
+    return str(value.absolute()) if isinstance(value, Path) else value
+
+
+def _converted(name: str, value: Any) -> Any:
+    if name not in OPTIONS:
+        close = difflib.get_close_matches(name, OPTIONS, 1)
+        raise UsageError(f"There is no setting {name!r}." + (f" Did you mean {close[0]!r}?" if close else ""))
+    if not OPTIONS[name].many:
+        return _converted_item(name, value)
+    values = value if isinstance(value, list | tuple) else [value]
+    if OPTIONS[name].prefix:
+        values = [label for each in values for label in str(each).replace(",", " ").split()]
+    if not values:
+        # An empty shell variable must not quietly select everyone.
+        raise UsageError(f"{flag(name)} needs at least one value.")
+    return tuple(dict.fromkeys(_converted_item(name, each) for each in values))
+
+
+def _converted_item(name: str, value: Any) -> Any:
+    option, text = OPTIONS[name], str(value)
+
+    def refusal(expected: str) -> UsageError:
+        return UsageError(f"{flag(name)} takes {expected}, not {text!r}.")
+
+    if option.kind is bool:
+        if not isinstance(value, bool):
+            raise refusal("true or false")
+        return value
+    if option.limits:
+        low, high = option.limits
+        try:
+            number = option.kind(text)
+        except ValueError:
+            number = math.nan
+        if not low <= number <= high:
+            raise refusal(f"a {'whole ' * (option.kind is int)}number from {low} to {high}")
+        return number
+    if option.choices and text not in option.choices:
+        raise refusal(" or ".join(option.choices))
+    if not text or (option.pattern and not re.fullmatch(option.pattern, text)):
+        raise refusal(str(option.metavar))
+    return Path(text).expanduser() if option.kind is Path else text.removeprefix(option.prefix).rstrip("/" * bool(option.prefix))
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise MissingInputError(f"{path}: {error.strerror}. Check --config.") from error
+    except ValueError as error:
+        raise UsageError(f"{path}: not valid TOML ({error}).") from error
+    return {name.replace("-", "_"): value for name, value in values.items()}

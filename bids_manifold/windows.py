@@ -1,0 +1,45 @@
+"""Windows of a run, sampled every 2 s whatever its TR."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.interpolate import make_interp_spline
+
+SAMPLE_SECONDS = 2.0
+MAX_CENSORED_SHARE = 0.2
+_TOLERANCE = 1e-6
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Overlapping windows share their samples, so each is a list of rows."""
+
+    onsets: np.ndarray  # seconds
+    samples: np.ndarray  # samples × regions
+    kept: np.ndarray  # for each sample, false where its nearest frame is censored
+    rows: np.ndarray  # windows × samples a window
+
+    def __len__(self) -> int:
+        return len(self.onsets)
+
+
+def cut_windows(series: np.ndarray, tr: float, window: float, step: float) -> Windows:
+    """Cut frames × regions, in which a censored frame is a row of NaN. Windows with too many such are skipped."""
+    kept = ~np.isnan(series).all(axis=1)
+    onsets = np.arange(max(int(np.floor((len(series) * tr - window) / step + _TOLERANCE)) + 1, 0)) * step
+    first, last = (np.ceil(edge / tr - _TOLERANCE).astype(int) for edge in (onsets, onsets + window))
+    censored = np.concatenate([[0], np.cumsum(~kept)])
+    onsets = onsets[(last > first) & (censored[last] - censored[first] <= MAX_CENSORED_SHARE * (last - first))]
+
+    times = onsets[:, None] + np.arange(round(window / SAMPLE_SECONDS)) * SAMPLE_SECONDS
+    distinct, rows = np.unique(times.round(6), return_inverse=True)
+    position = np.minimum(distinct / tr, len(series) - 1)
+    samples = np.empty((0, series.shape[1]))
+    if len(onsets):
+        # Gaps are bridged first, or the spline would overshoot in them. Linear resampling alone would damp the
+        # signal by an amount that depends on the TR, and so tell sites apart.
+        frames = np.arange(len(series))
+        if not kept.all():
+            series = np.column_stack([np.interp(frames, frames[kept], column) for column in series[kept].T])
+        samples = make_interp_spline(frames, series, k=min(3, len(frames) - 1))(position)
+    return Windows(onsets, samples.astype(np.float32), kept[position.round().astype(int)], rows.reshape(times.shape))
