@@ -17,6 +17,7 @@ from bids_manifold.errors import MissingInputError, UsageError
 STAGES = ("frames", "context")
 # The settings that shape a run's cleaned values, and those that shape each stage of a model beyond these.
 CLEANING = ("clean", "band", "fd_threshold")
+RUN_SETTINGS = (*CLEANING, "tr")
 STAGE_SETTINGS = {
     "frames": ("preset", "seed", "latent_size"),
     "context": ("preset", "seed", "context_size", "local_size", "window", "step"),
@@ -62,7 +63,10 @@ class Settings:
     atlas: str | None = _setting(None, _DATA, "Which regional tables, where the dataset has several.", str, "NAME")
     tr: float | None = _setting(None, _DATA, "For runs whose sidecars give none.", float, "SECONDS", limits=(0.01, 30))
     clean: str = _setting(
-        "auto", _DATA, "auto detrends, filters and z-scores; none takes the values as they are.", choices=("auto", "none")
+        "auto",
+        _DATA,
+        "auto detrends, filters and z-scores; none takes the values as they are.",
+        choices=("auto", "none"),
     )
     band: tuple[float, float] = _setting(
         (0.01, 0.1), _DATA, "The lowest and highest frequency to keep.", float, "HZ", many=True, limits=(0, 100)
@@ -73,14 +77,22 @@ class Settings:
 
     stages: tuple[str, ...] = _setting(STAGES, _MODEL, "Which models to train and apply.", many=True, choices=STAGES)
     preset: str = _setting(
-        "default", _MODEL, "Train for seconds, minutes, or by the papers' recipes.", choices=("quick", "default", "paper")
+        "default",
+        _MODEL,
+        "Train for seconds, minutes, or by the papers' recipes.",
+        choices=("quick", "default", "paper"),
     )
     model: Path | None = _setting(None, _MODEL, "A model/ folder trained elsewhere.", Path, "DIR")
     frame_weights: Path | None = _setting(
         None, _MODEL, "Take the frame encoder from a checkpoint in the published format.", Path, "FILE"
     )
     latent_size: int | None = _setting(
-        None, _MODEL, "Default 256 on a surface; for regions 64, or their number if smaller.", int, "N", limits=(1, 1024)
+        None,
+        _MODEL,
+        "Default 256 on a surface; for regions 64, or their number if smaller.",
+        int,
+        "N",
+        limits=(1, 1024),
     )
     context_size: int = _setting(2, _MODEL, "Dimensions of a window's embedding.", int, "N", limits=(1, 64))
     local_size: int = _setting(4, _MODEL, "Dimensions of each frame within a window.", int, "N", limits=(1, 64))
@@ -103,7 +115,12 @@ class Settings:
     clusters: int = _setting(3, _GROUP, "Number of clusters.", int, "K", limits=(2, 50))
 
     device: str = _setting(
-        "auto", _RUNNING, "auto takes CUDA when present.", str, "auto|cpu|cuda[:N]|mps", pattern=r"auto|cpu|cuda(:\d+)?|mps"
+        "auto",
+        _RUNNING,
+        "auto takes CUDA when present.",
+        str,
+        "auto|cpu|cuda[:N]|mps",
+        pattern=r"auto|cpu|cuda(:\d+)?|mps",
     )
     nprocs: int | None = _setting(None, _RUNNING, "Default: the cores this job may use.", int, "N", limits=(1, 4096))
     seed: int = _setting(42, _RUNNING, "For training, folds and nulls.", int, "N", limits=(0, 2**32 - 1))
@@ -148,7 +165,9 @@ class Settings:
         return tomli_w.dumps({name: value for name, value in values.items() if value not in (None, [])})
 
 
-OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in dataclasses.fields(Settings) if each.metadata}
+OPTIONS: dict[str, Option] = {
+    each.name: each.metadata["option"] for each in dataclasses.fields(Settings) if each.metadata
+}
 
 
 def flag(name: str) -> str:
@@ -206,7 +225,11 @@ def _converted_item(name: str, value: Any) -> Any:
         raise refusal(" or ".join(option.choices))
     if not text or (option.pattern and not re.fullmatch(option.pattern, text)):
         raise refusal(str(option.metavar))
-    return Path(text).expanduser() if option.kind is Path else text.removeprefix(option.prefix).rstrip("/" * bool(option.prefix))
+    return (
+        Path(text).expanduser()
+        if option.kind is Path
+        else text.removeprefix(option.prefix).rstrip("/" * bool(option.prefix))
+    )
 
 
 def read_config(path: Path) -> dict[str, Any]:

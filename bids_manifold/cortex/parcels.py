@@ -17,7 +17,10 @@ _PAIRED_STRUCTURES = (
     "putamen",
     "thalamus",
 )
-SUBCORTICAL_STRUCTURES = (*(f"{name}_{side}" for name in _PAIRED_STRUCTURES for side in ("left", "right")), "brain_stem")
+SUBCORTICAL_STRUCTURES = (
+    *(f"{name}_{side}" for name in _PAIRED_STRUCTURES for side in ("left", "right")),
+    "brain_stem",
+)
 
 
 def region_names() -> tuple[str, ...]:

@@ -37,6 +37,7 @@ class Dataset:
     runs: list[Run]
     passed_over: list[tuple[Path, str]]
     without_runs: list[str]  # selected participants
+    lacking: list[Run]  # selected acquisitions that exist only in another version or space than everyone's
 
     @property
     def root(self) -> Path:
@@ -84,7 +85,9 @@ def _choose_space(runs: list[Run], settings: Settings, model_space: tuple[str, s
         return model_space
     spaces = [space for space in spaces if space[0] == "surface"] or spaces
     if len(spaces) > 1:
-        raise UsageError(f"The dataset has several atlases: {some((name for _, name in spaces), 20)}. Choose with --atlas.")
+        raise UsageError(
+            f"The dataset has several atlases: {some((name for _, name in spaces), 20)}. Choose with --atlas."
+        )
     return spaces[0]
 
 
@@ -161,9 +164,12 @@ def find_runs(root: Path, settings: Settings, model_space: tuple[str, str] | Non
         return _common_version(survey(lambda run: (run.kind, run.space) == space and _family(run) == family))
 
     found: list[Run | tuple[Path, str]] = []
+    acquisitions: dict[str, Run] = {}
     for label in selected:
+        own = [run for run in candidates([label]) if is_selected(run.entities, settings)]
         found += [other for other in scanned(label) if not isinstance(other, Run)]
-        found += _one_version_each([run for run in candidates([label]) if is_selected(run.entities, settings)], space, version_of)
+        found += _one_version_each(own, space, version_of)
+        acquisitions |= {run.name: run for run in own if not _is_concatenation(run, own)}
     runs = [run for run in found if isinstance(run, Run)]
     passed_over = [other for other in found if not isinstance(other, Run)]
     if not runs:
@@ -173,4 +179,6 @@ def find_runs(root: Path, settings: Settings, model_space: tuple[str, str] | Non
         if passed_over:
             detail += " {} was passed over: {}.".format(*passed_over[-1])
         raise NoMatchError(f"{root}: no run matches {filters}. {detail}")
-    return Dataset(tree, everyone, runs, passed_over, sorted(set(selected) - {run.participant for run in runs}))
+    without_runs = sorted(set(selected) - {run.participant for run in runs})
+    lacking = [acquisitions[name] for name in sorted(acquisitions.keys() - {run.name for run in runs})]
+    return Dataset(tree, everyone, runs, passed_over, without_runs, lacking)

@@ -64,7 +64,9 @@ def _motion(run: Run, frames: int) -> np.ndarray:
     assert run.motion
     motion = to_numbers(read_rows(run.motion), run.motion)
     if len(motion) != frames or motion.shape[1] < 6 or not np.isfinite(motion).all():
-        raise DataError(f"{run.motion}: does not hold six motion parameters for each of {frames} frames. Fetch it again.")
+        raise DataError(
+            f"{run.motion}: does not hold six motion parameters for each of {frames} frames. Fetch it again."
+        )
     return np.hstack([motion[:, :3], np.radians(motion[:, 3:6])])
 
 

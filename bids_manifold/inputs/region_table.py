@@ -36,7 +36,10 @@ def _split_header(rows: list[list[str]], path: Path) -> tuple[list[str] | None, 
     start = next((number for number, row in enumerate(rows) if _is_values(row)), None)
     if start is None or len(rows) - start < 2:
         raise DataError(f"{path}: holds no time series; it may be empty or truncated. Copy or export it again.")
-    above, body = rows[:start], [row for row in rows[start:] if not row[0].startswith("#") or len(row) == len(rows[start])]
+    above, body = (
+        rows[:start],
+        [row for row in rows[start:] if not row[0].startswith("#") or len(row) == len(rows[start])],
+    )
     while above and not any(above[-1]):
         body.insert(0, above.pop())  # a censored frame, as pandas writes it
     if len(body) > 1 and _is_label_numbers(body[0], body[1]):

@@ -34,7 +34,9 @@ class Tree:
             self._endings[folder, ending] = sorted(found, key=lambda pair: len(pair[1]))
         return self._endings[folder, ending]
 
-    def inherited(self, path: Path, entities: Mapping[str, str], ending: str, ignoring: tuple[str, ...] = ()) -> list[Path]:
+    def inherited(
+        self, path: Path, entities: Mapping[str, str], ending: str, ignoring: tuple[str, ...] = ()
+    ) -> list[Path]:
         """The files that apply to `path`, the most specific last."""
         folders = [self.root / parent for parent in reversed(path.relative_to(self.root).parents)]
         return [
@@ -64,7 +66,9 @@ def _sidecar_tr(path: Path) -> float | None:
 
 def repetition_time(run: Run, option: float | None) -> float:
     """In seconds: from a sidecar, else `--tr`, else the file's header."""
-    source, tr = next(((path, tr) for path in reversed(run.sidecars) if (tr := _sidecar_tr(path)) is not None), (None, 0.0))
+    source, tr = next(
+        ((path, tr) for path in reversed(run.sidecars) if (tr := _sidecar_tr(path)) is not None), (None, 0.0)
+    )
     if source and option and not math.isclose(tr, option, rel_tol=1e-3):
         raise DataError(f"{source}: gives a TR of {tr:g} s, which --tr {option:g} contradicts. Drop or correct one.")
     if not source:

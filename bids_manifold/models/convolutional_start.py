@@ -12,7 +12,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from bids_manifold.models.convolutional import CHANNELS, SIZE, ConvolutionalVAE
-from bids_manifold.models.frames import KL_WEIGHT, principal_axes, probabilistic_pca, quieten, second_moment, signed_pairs
+from bids_manifold.models.frames import (
+    KL_WEIGHT,
+    WAKING_NOISE,
+    kaiming_start,
+    principal_axes,
+    probabilistic_pca,
+    second_moment,
+    signed_pairs,
+)
 from bids_manifold.models.training import Rows
 
 # One block of the last convolution, so that a pattern can land anywhere within it.
@@ -78,7 +86,7 @@ def _write_convolutions(network: ConvolutionalVAE, axes: list[Tensor]) -> None:
 def start_convolutional(network: ConvolutionalVAE, training: Rows, validation: Rows) -> None:
     """Fit the closed form to `training`. `validation` only bounds each direction's variance from below."""
     count = len(training)
-    sample = network.images(training[torch.randperm(count)[: _BLOCK_FRAMES]])
+    sample = network.images(training[torch.randperm(count)[:_BLOCK_FRAMES]])
     axes = _block_axes(torch.cat([sample, _displaced(sample)]))
 
     def moment(frames: Rows, rows: Tensor, change: Callable[[Tensor], Tensor] = lambda images: images) -> Tensor:
@@ -90,7 +98,7 @@ def start_convolutional(network: ConvolutionalVAE, training: Rows, validation: R
     directions = principal_axes(own + copies * (_PRIOR_FRAMES / count), network.latent_size)
     solution = probabilistic_pca(directions, [own, copies, *unseen], noise_variance=KL_WEIGHT * SIZE**2 / 2)
 
-    quieten(network)
+    kaiming_start(network, WAKING_NOISE)
     _write_convolutions(network, axes)
     network.fc1.weight[: network.latent_size] = signed_pairs(solution.encoder, 1)
     network.fc1.bias[network.latent_size :] = solution.log_variance

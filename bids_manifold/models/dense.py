@@ -5,10 +5,11 @@ from torch import Tensor, nn
 
 from bids_manifold.models.frames import (
     KL_WEIGHT,
+    WAKING_NOISE,
     FrameVAE,
+    kaiming_start,
     principal_axes,
     probabilistic_pca,
-    quieten,
     second_moment,
     signed_pairs,
 )
@@ -51,7 +52,7 @@ def start_dense(network: DenseVAE, training: Rows, validation: Rows) -> None:
     axes = principal_axes(own, size)
     solution = probabilistic_pca(axes, [own, *unseen], noise_variance=KL_WEIGHT * network.features / 4)
 
-    quieten(network)
+    kaiming_start(network, WAKING_NOISE)
     network.encoder_hidden.weight[: 2 * size] = signed_pairs(solution.encoder, 0)
     network.encoder_output.weight[:size, : 2 * size] = signed_pairs(torch.eye(size), 1)
     network.encoder_output.bias[size:] = solution.log_variance

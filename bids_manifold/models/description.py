@@ -51,11 +51,15 @@ class Description:
         try:
             content = json.loads(path.read_bytes())
             if content["format_version"] > FORMAT_VERSION:
-                raise DataError(f"{path}: written in a newer format, by {content['written_by']}. Upgrade bids_manifold.")
+                raise DataError(
+                    f"{path}: written in a newer format, by {content['written_by']}. Upgrade bids_manifold."
+                )
             stages = {name: Stage(**stage) for name, stage in content["stages"].items()}
             return cls(Space(**content["space"]), content["cleaning"], stages)
         except OSError as error:
-            raise MissingInputError(f"{path}: {error.strerror}. A model is the model/ folder that train writes.") from error
+            raise MissingInputError(
+                f"{path}: {error.strerror}. A model is the model/ folder that train writes."
+            ) from error
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DataError(f"{path}: damaged ({error!r}). Copy the model again, or use train --overwrite.") from error
 

@@ -95,10 +95,9 @@ def signed_pairs(weight: Tensor, dim: int) -> Tensor:
 
 
 @torch.no_grad()
-def quieten(network: nn.Module) -> None:
-    """Shrink a freshly initialised network to a little noise, on which a closed-form solution is then written."""
+def kaiming_start(network: nn.Module, scale: float = 1.0) -> None:
     for name, parameter in network.named_parameters():
         if name.endswith("bias"):
             parameter.zero_()
         else:
-            parameter.copy_(nn.init.kaiming_normal_(torch.empty(parameter.shape)) * WAKING_NOISE)
+            parameter.copy_(nn.init.kaiming_normal_(torch.empty(parameter.shape)) * scale)

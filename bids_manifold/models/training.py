@@ -86,7 +86,10 @@ def fit(
             optimizer.step()
             losses.append(loss.detach())
         schedule.step()
-        training_loss, validation_loss = torch.stack(losses).mean().item(), _validation_loss(network, validation, recipe)
+        training_loss, validation_loss = (
+            torch.stack(losses).mean().item(),
+            _validation_loss(network, validation, recipe),
+        )
         if not math.isfinite(training_loss + validation_loss):
             break
         curve.append({"epoch": epoch, "training": training_loss, "validation": validation_loss})

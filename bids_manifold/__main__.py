@@ -1,0 +1,5 @@
+import sys
+
+from bids_manifold.cli import main
+
+sys.exit(main())

@@ -1,0 +1,46 @@
+"""Ridge-regularised linear discriminant analysis, for many labellings of the same samples at once.
+
+Whitening by the total covariance needs no labels. After it a labelling costs only its class means, so a thousand
+permutations take about as long as one fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+class Discriminant(NamedTuple):
+    slopes: np.ndarray  # labellings × classes × dimensions
+    intercepts: np.ndarray  # labellings × classes × 1
+
+    def log_odds(self, points: np.ndarray) -> np.ndarray:
+        """Of each class against the rest, all being equally likely beforehand: labellings × classes × points."""
+        scores = self.slopes @ points.T + self.intercepts
+        if scores.shape[1] == 2:
+            return scores - scores[:, ::-1]
+        rest = [logsumexp(np.delete(scores, own, axis=1), axis=1) for own in range(scores.shape[1])]
+        return scores - np.stack(rest, axis=1)
+
+
+def whitened(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Standardise and whiten samples × features by the samples that have weight. A participant's weights add up to 1."""
+    training = weights > 0
+    shares = weights[training] / weights.sum()
+    centred = values - shares @ values[training]
+    deviation = np.sqrt(shares @ centred[training] ** 2)
+    standard = centred / np.where(deviation > 1e-9 * np.abs(values).max(axis=0), deviation, np.inf)
+    _, singular, axes = np.linalg.svd(standard[training] * np.sqrt(shares)[:, None], full_matrices=False)
+    # Features a participant: nothing to speak of for an embedding, and the mean eigenvalue when features abound.
+    ridge = values.shape[1] / weights.sum()
+    return standard @ axes.T / np.sqrt(singular**2 + ridge)
+
+
+def fit_discriminant(means: np.ndarray, weights: np.ndarray, labellings: np.ndarray, classes: int) -> Discriminant:
+    """`means` is units × dimensions, each the mean of a unit's whitened samples; `labellings` is labellings × units."""
+    membership = (labellings[:, None, :] == np.arange(classes)[:, None]) * (weights / weights.sum())
+    shares = membership.sum(axis=2, keepdims=True)
+    centres = np.tensordot(membership, means, 1) / np.where(shares > 0, shares, 1)
+    # The within-class covariance is the identity less the centres' scatter, so its inverse is classes × classes work.
+    slopes = np.linalg.solve(np.eye(classes) - centres @ centres.mT * shares.mT, centres)
+    return Discriminant(slopes, -(slopes * centres).sum(axis=2, keepdims=True) / 2)

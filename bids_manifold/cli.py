@@ -1,0 +1,111 @@
+"""The command line: options to settings, errors to exit statuses."""
+
+import re
+import sys
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from bids_manifold import __version__
+from bids_manifold.console import messages
+from bids_manifold.errors import ManifoldError, UsageError
+from bids_manifold.jobs import limited_threads
+from bids_manifold.settings import OPTIONS, Settings, as_typed, flag, read_config
+
+LEVELS = ("participant", "group", "train", "all")
+_ALIASES = {"nprocs": ["--n_cpus", "--n-cpus"]}
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Read `--participant-label 01 02` as click's `--participant-label 01 --participant-label 02`."""
+        lists = {
+            name for param in self.params if isinstance(param, click.Option) and param.multiple for name in param.opts
+        }
+        repeated, open_list = [], None
+        for previous, argument in zip(["", *args], args, strict=False):
+            if re.match(r"--?[A-Za-z]|--$", argument):
+                if previous in lists:
+                    raise click.UsageError(f"{previous} needs at least one value.", ctx)
+                open_list = argument.partition("=")[0] if argument.partition("=")[0] in lists else None
+            elif open_list and previous != open_list:
+                repeated.append(open_list)
+            repeated.append(argument)
+        return super().parse_args(ctx, repeated)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        for group, members in groupby(
+            options, lambda param: OPTIONS[param.name].group if param.name in OPTIONS else "Running"
+        ):
+            with formatter.section(group):
+                formatter.write_dl(
+                    (" ".join([param.opts[0], param.metavar or ""]).strip(), param.help or "") for param in members
+                )
+
+
+def _option(name: str) -> click.Option:
+    option, default = OPTIONS[name], getattr(Settings(), name)
+    metavar = option.metavar or "|".join(option.choices)
+    return click.Option(
+        [*dict.fromkeys([flag(name), f"--{name}", *_ALIASES.get(name, [])]), name],
+        is_flag=option.kind is bool,
+        multiple=option.many,
+        metavar=metavar + "..." * option.many,
+        help=option.help + (f" Default: {as_typed(default)}." if default else ""),
+    )
+
+
+@click.command(
+    cls=_Command,
+    params=[_option(name) for name in OPTIONS],
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 120},
+)
+@click.argument("bids_dir", type=click.Path(path_type=Path, readable=False))
+@click.argument("output_dir", type=click.Path(path_type=Path, readable=False))
+@click.argument("level", type=click.Choice(LEVELS))
+@click.option("--config", type=Path, metavar="FILE.toml", help="Any of these settings; options win.")
+@click.version_option(__version__, "--version", prog_name="bids_manifold", message="%(prog)s %(version)s")
+@click.pass_context
+def command(
+    ctx: click.Context, bids_dir: Path, output_dir: Path, level: str, config: Path | None, **options: Any
+) -> None:
+    """Latent trajectories and context embeddings of preprocessed fMRI.
+
+    \b
+    train        fit the model to a sample of the runs
+    participant  encode each participant's runs, training first if there is no model
+    group        mean trajectories, dimensionality, classification and clusters
+    all          the three in order
+    """
+    typed = {
+        name: value for name, value in options.items() if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+    settings = Settings.from_values((read_config(config) if config else {}) | typed)
+    with messages(settings.verbose), limited_threads(settings.nprocs):
+        from bids_manifold.levels.workflow import run
+
+        run(bids_dir, output_dir, level, settings)
+
+
+def exit_status(program: click.Command, name: str, arguments: Sequence[str] | None) -> int:
+    """Run a command. An error is one short message, without a traceback."""
+    try:
+        return program.main(arguments, prog_name=name, standalone_mode=False) or 0
+    except click.UsageError as error:
+        print(f"Error: {error.format_message()} See {name} --help.", file=sys.stderr)
+        return UsageError.status
+    except ManifoldError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.status
+    except click.Abort:
+        print("Interrupted. Finished runs are kept, and the same command resumes.", file=sys.stderr)
+        return 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(command, "bids_manifold", arguments)

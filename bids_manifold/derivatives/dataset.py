@@ -1,0 +1,94 @@
+"""The output folder as a whole."""
+
+import json
+import time
+import uuid
+from pathlib import Path
+
+from bids_manifold import __version__
+from bids_manifold.errors import OutputError, UsageError
+from bids_manifold.files import write_file, write_json, writing
+
+_README = """\
+These derivatives were made by bids_manifold from preprocessed fMRI.
+
+model/      the frame encoder (a beta-VAE) and the context model (a DSVAE)
+sub-*/      each run's latent trajectory, speed, context embeddings, cleaned regions and quality
+group/      mean trajectories, dimensionality, classification and clusters
+*.html      the reports; start with group.html
+logs/       each job's messages and settings
+
+Every table has a JSON sidecar that explains its columns.
+"""
+_BIDSIGNORE = (
+    "*.html",
+    "model",
+    "group",
+    "*_timeseries.tsv",
+    "*_timeseries.json",
+    "*_stats.tsv",
+    "*_stats.json",
+    "*_record.json",
+)
+
+
+def model_folder(output: Path) -> Path:
+    return output / "model"
+
+
+def participant_report(output: Path, participant: str) -> Path:
+    return output / f"sub-{participant}.html"
+
+
+def group_report(output: Path) -> Path:
+    return output / "group.html"
+
+
+def check_output_folder(root: Path, output: Path) -> None:
+    """Refuse a folder in which writing would damage the input or another pipeline's results."""
+    source, target = root.resolve(), output.resolve()
+    if target.is_relative_to(source) and (source / "derivatives") not in target.parents:
+        raise UsageError(f"{output}: lies in the input, which is never written to. Choose a folder outside it.")
+    with writing(output):
+        if output.exists() and not output.is_dir():
+            raise OutputError(f"{output}: is a file. Choose a folder.")
+        description = output / "dataset_description.json"
+        # Listed first: the description is the first thing written, so another job's start cannot mislead this one.
+        names = [path.name for path in output.iterdir()] if output.exists() else []
+        if description.exists():
+            try:
+                ours = json.loads(description.read_bytes())["GeneratedBy"][0]["Name"] == "bids_manifold"
+            except (ValueError, LookupError, TypeError):
+                ours = False
+        else:
+            ours = not any(
+                name in ("group", "group.html") or (name == "model" and not (output / name / "model.json").exists())
+                for name in names
+            )
+    if not ours:
+        raise UsageError(
+            f"{output}: holds files that bids_manifold did not write and could replace. Choose a new folder."
+        )
+
+
+def describe_dataset(root: Path, output: Path) -> None:
+    """Write the top-level files that are missing. Those that exist may carry the user's own additions."""
+    if not (output / "dataset_description.json").exists():
+        description = {
+            "Name": "bids_manifold: latent trajectories and context embeddings",
+            "BIDSVersion": "1.10.0",
+            "DatasetType": "derivative",
+            "GeneratedBy": [{"Name": "bids_manifold", "Version": __version__}],
+            "DatasetLinks": {"source": root.resolve().as_uri()},
+        }
+        write_json(output / "dataset_description.json", description)
+    for name, text in {"README": _README, ".bidsignore": "\n".join(_BIDSIGNORE) + "\n"}.items():
+        if not (output / name).exists():
+            write_file(output / name, text)
+
+
+def new_log(output: Path, level: str) -> Path:
+    """An empty log file that no other job shares."""
+    path = output / "logs" / f"{time.strftime('%Y%m%d-%H%M%S')}_{level}_{uuid.uuid4().hex[:6]}.log"
+    write_file(path, "")
+    return path

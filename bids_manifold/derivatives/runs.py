@@ -1,0 +1,120 @@
+"""One run's outputs, and the record that says they are complete."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_manifold.derivatives.columns import context_columns, latent_columns
+from bids_manifold.derivatives.fingerprints import unchanged
+from bids_manifold.derivatives.tables import read_series, write_series, write_table
+from bids_manifold.errors import DataError
+from bids_manifold.files import remove_file, write_json
+from bids_manifold.inputs.run import Run, join_entities, split_name
+from bids_manifold.settings import RUN_SETTINGS, Settings
+
+FORMAT_VERSION = 1
+STAGE_TABLES = {"frames": ("latent", "velocity"), "context": ("context",)}
+_RECORD_ENDING = "_record.json"
+
+
+@dataclass(frozen=True)
+class Record:
+    tr: float
+    sources: dict[str, dict[str, Any]]  # fingerprints, by path within the input
+    settings: dict[str, Any]
+    model_ids: dict[str, str]  # of the stages that were computed
+    quality: dict[str, Any]
+
+    def matches_input(self, run: Run, root: Path) -> bool:
+        paths = {path.relative_to(root).as_posix(): path for path in run.sources}
+        return paths.keys() == self.sources.keys() and all(unchanged(paths[name], self.sources[name]) for name in paths)
+
+    def is_current(self, run: Run, root: Path, settings: Settings) -> bool:
+        return self.settings == settings.pick(RUN_SETTINGS) and self.matches_input(run, root)
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """What was computed anew. The rest stays on disk as it is."""
+
+    region_names: Sequence[str]
+    regions: np.ndarray | None
+    latents: np.ndarray | None
+    speed: np.ndarray | None
+    window_onsets: np.ndarray | None
+    context: np.ndarray | None
+    window: float
+
+
+@dataclass(frozen=True)
+class RunOutputs:
+    output: Path
+    entities: Mapping[str, str]
+
+    @property
+    def name(self) -> str:
+        return join_entities(self.entities)
+
+    def _path(self, ending: str) -> Path:
+        folders = [f"{key}-{self.entities[key]}" for key in ("sub", "ses") if key in self.entities]
+        return self.output.joinpath(*folders, "func", self.name + ending)
+
+    def table(self, kind: str) -> Path:
+        return self._path(f"_desc-{kind}_{'stats' if kind == 'quality' else 'timeseries'}.tsv")
+
+    def read(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
+        """The onsets and the values of `latent`, `velocity`, `regions` or `context`."""
+        onsets, values = read_series(self.table(kind))
+        return onsets, values[:, 1:] if kind == "context" else values
+
+    def record(self) -> Record | None:
+        """None unless the record is whole and every file that it stands for is there."""
+        path = self._path(_RECORD_ENDING)
+        try:
+            content = json.loads(path.read_bytes())
+            if content.pop("format_version") > FORMAT_VERSION:
+                raise DataError(f"{path}: written in a newer format. Upgrade bids_manifold.")
+            record = Record(**content)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        kinds = ["regions", "quality", *(kind for stage in record.model_ids for kind in STAGE_TABLES[stage])]
+        tables = map(self.table, kinds)
+        return record if all(table.exists() and table.with_suffix(".json").exists() for table in tables) else None
+
+    def write(self, results: RunResults, record: Record) -> None:
+        remove_file(self._path(_RECORD_ENDING))
+        for kind in (kind for stage in STAGE_TABLES.keys() - record.model_ids for kind in STAGE_TABLES[stage]):
+            remove_file(self.table(kind))
+            remove_file(self.table(kind).with_suffix(".json"))
+
+        common = {"Sources": [f"bids:source:{name}" for name in record.sources], "Settings": record.settings}
+        timing = {"RepetitionTime": record.tr, "SamplingFrequency": 1 / record.tr}
+        onsets = np.arange(record.quality["frames"]) * record.tr
+        if results.regions is not None:
+            write_series(
+                self.table("regions"), "regions", onsets, results.region_names, results.regions, common | timing
+            )
+        if results.latents is not None and results.speed is not None:
+            metadata = common | timing | {"ModelID": record.model_ids["frames"]}
+            columns = latent_columns(results.latents.shape[1])
+            write_series(self.table("latent"), "latent", onsets, columns, results.latents, metadata)
+            write_series(self.table("velocity"), "velocity", onsets, ["speed"], results.speed, metadata)
+        if results.context is not None and results.window_onsets is not None:
+            metadata = common | {"ModelID": record.model_ids["context"]}
+            columns = ["duration", *context_columns(results.context.shape[1])]
+            values = np.column_stack([np.full(len(results.context), results.window), results.context])
+            write_series(self.table("context"), "context", results.window_onsets, columns, values, metadata)
+        model_id = record.model_ids.get("frames") or record.model_ids["context"]
+        write_table(self.table("quality"), "quality", pd.DataFrame([record.quality]), common | {"ModelID": model_id})
+        write_json(self._path(_RECORD_ENDING), {"format_version": FORMAT_VERSION, **asdict(record)})
+
+
+def recorded_runs(output: Path, participant: str | None = None) -> Iterator[RunOutputs]:
+    for folder in [output / f"sub-{participant}"] if participant else sorted(output.glob("sub-*/")):
+        for path in sorted(folder.glob(f"**/func/sub-*{_RECORD_ENDING}")):
+            yield RunOutputs(output, split_name(path.name)[0])

@@ -1,0 +1,48 @@
+"""Tables with their sidecars."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bids_manifold.derivatives.columns import TABLES, describe
+from bids_manifold.errors import DataError
+from bids_manifold.files import write_file, write_json
+
+
+def _tsv(table: pd.DataFrame) -> str:
+    return table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.6g", lineterminator="\n")
+
+
+def _write(path: Path, kind: str, columns: Sequence[str], text: str, metadata: Mapping[str, Any]) -> None:
+    described = {column: describe(kind, column) for column in columns}
+    # The metadata come last, so that a region cannot displace them by its name.
+    write_json(
+        path.with_suffix(".json"), described | {"Description": TABLES[kind], "Columns": list(columns), **metadata}
+    )
+    write_file(path, text)
+
+
+def write_table(path: Path, kind: str, table: pd.DataFrame, metadata: Mapping[str, Any]) -> None:
+    _write(path, kind, list(table.columns), _tsv(table), metadata)
+
+
+def write_series(
+    path: Path, kind: str, onsets: np.ndarray, columns: Sequence[str], values: np.ndarray, metadata: Mapping[str, Any]
+) -> None:
+    """A numeric table with onsets. One format string a row is several times as fast as pandas."""
+    line = "%.10g" + "\t%.6g" * len(columns) + "\n"
+    body = "".join(line % tuple(row.tolist()) for row in np.column_stack([onsets, values]))
+    columns = ["onset", *columns]
+    _write(path, kind, columns, _tsv(pd.DataFrame(columns=columns)) + body.replace("nan", "n/a"), metadata)
+
+
+def read_series(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """The onsets, and the other columns."""
+    try:
+        values = pd.read_csv(path, sep="\t", dtype=float).to_numpy()
+    except (OSError, ValueError) as error:
+        raise DataError(f"{path}: cannot be read ({error}). Run participant with --overwrite.") from error
+    return values[:, 0], values[:, 1:].astype(np.float32)

@@ -1,0 +1,55 @@
+"""Whether a model agrees with the settings and the input."""
+
+from pathlib import Path
+
+from bids_manifold.derivatives.fingerprints import fingerprint
+from bids_manifold.errors import DataError, UsageError
+from bids_manifold.inputs.discovery import Dataset
+from bids_manifold.models.description import Description
+from bids_manifold.settings import CLEANING, Settings, as_typed, flag
+
+_CURE = "Drop the option, use a new output folder, or replace the model with train --overwrite."
+
+
+def adopt(description: Description, folder: Path, settings: Settings, dataset: Dataset, level: str) -> Settings:
+    """The settings with the model's own values for those that were not given. A contradiction is an error."""
+    run, space = dataset.runs[0], description.space
+    if (run.kind, run.space) != (space.kind, space.name):
+        raise DataError(
+            f"{folder}: takes {space.kind} input ({space.name}), but the runs are {run.kind} ({run.space}). "
+            "Choose the input with --input or --atlas, or train a model on it in a new output folder."
+        )
+    if "stages" in settings.given and (absent := set(settings.stages) - description.stages.keys()):
+        stage = absent.pop()
+        raise UsageError(f"{folder}: has no {stage} stage. Add it with train --overwrite --stages {stage}.")
+
+    own: dict[str, list[object]] = {}
+    for stage in description.stages.values():
+        sizes = {name: stage.architecture[name] for name in ["latent_size"] if name in stage.architecture}
+        for name, value in (stage.settings | sizes).items():
+            own.setdefault(name, []).append(value)
+    checkpoints = own.pop("frame_weights", [])
+    if settings.frame_weights and fingerprint(settings.frame_weights)["sha256"] not in checkpoints:
+        raise UsageError(
+            f"{folder}: its frame encoder is not the one in --frame-weights {settings.frame_weights}. {_CURE}"
+        )
+    # The seed also drives the group's folds and nulls, so it may differ wherever it cannot be meant for training.
+    free = {"seed"} if level == "group" or settings.model else set()
+    for name, values in own.items():
+        if name in settings.given - free and getattr(settings, name) not in values:
+            raise UsageError(
+                f"{folder}: was trained with {flag(name)} {as_typed(values[0])}, "
+                f"not {as_typed(getattr(settings, name))}. {_CURE}"
+            )
+
+    defaults = {name: values[0] for name, values in own.items()} | description.cleaning
+    return settings.with_defaults(defaults | {"stages": list(description.stages)})
+
+
+def cleaning_differences(description: Description, settings: Settings) -> list[str]:
+    """Allowed, since runs that were cleaned elsewhere need --clean none whatever the model's own runs needed."""
+    return [
+        f"The model was trained with {flag(name)} {as_typed(description.cleaning[name])}; these runs get {as_typed(value)}."
+        for name, value in settings.pick(CLEANING).items()
+        if value != description.cleaning[name]
+    ]

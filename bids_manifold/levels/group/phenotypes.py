@@ -1,0 +1,98 @@
+"""What the participants table and the runs say about targets, cases and nuisance."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from bids_manifold.console import some
+from bids_manifold.errors import DataError, UsageError
+from bids_manifold.inputs.participants import level_key
+from bids_manifold.inputs.tables import column_key, to_number
+from bids_manifold.levels.group.cohort import Cohort, Member
+
+_DIAGNOSES = ("diagnosis", "group", "dx", "dx_group")
+_SITES = ("site", "site_id")
+_CONTROL = re.compile(
+    r"(healthy|normal|typical)?(controls?|ctrl|ctl)|healthy|typical(lydeveloping)?|con|hc|nc|cn|tc|tdc?"
+)
+
+
+def targets(cohort: Cohort) -> list[str]:
+    if cohort.settings.target:
+        return list(cohort.settings.target)
+    diagnosis = cohort.table.first_of(*_DIAGNOSES)
+    return [diagnosis] * bool(diagnosis) + ["task"] * (len(set(values(cohort, "task", cohort.members))) > 1)  # type: ignore[list-item]
+
+
+def values(cohort: Cohort, name: str, members: list[Member]) -> list[str | None]:
+    """A column of the participants table, or the task, for each run. HCP's rest1 to rest4 are one task."""
+    if column_key(name) == "task":
+        return [re.sub(r"(?i)^(rest)\d+$", r"\1", member.run.task) for member in members]
+    column = cohort.table.column(name)
+    return [column.get(member.run.participant) for member in members]
+
+
+def sites(cohort: Cohort, members: list[Member]) -> list[str]:
+    name = cohort.table.first_of(*_SITES)
+    return [site or "" for site in values(cohort, name, members)] if name else [""] * len(members)
+
+
+def families(cohort: Cohort, members: list[Member]) -> list[str]:
+    """Someone whose family is not known is a family of one."""
+    known = cohort.table.column(cohort.settings.family) if cohort.settings.family else {}
+    labels = (member.run.participant for member in members)
+    return [f"family {known[label]}" if label in known else f"sub-{label}" for label in labels]
+
+
+def is_control(level: str) -> bool:
+    return bool(_CONTROL.fullmatch(column_key(level)))
+
+
+def case_levels(cohort: Cohort) -> tuple[str | None, list[str]]:
+    """The target that tells cases from the rest, and its levels that are cases. No levels means everyone."""
+    asked, seen = cohort.settings.case, []
+    candidates = [*targets(cohort), cohort.table.first_of(*_DIAGNOSES)]
+    for target in dict.fromkeys(filter(None, candidates)):
+        levels = sorted(set(filter(None, values(cohort, target, cohort.members))))
+        seen += levels
+        if asked and (cases := [level for level in levels if level_key(level) == level_key(asked)]):
+            return target, cases
+        if not asked and column_key(target) != "task" and any(map(is_control, levels)):
+            return target, [level for level in levels if not is_control(level)]
+    if asked:
+        raise UsageError(
+            f"--case {asked}: no target has this level. They have {some(seen, 20) or 'none'}; see --target."
+        )
+    return next(filter(None, candidates), None), []
+
+
+def _encoded(name: str, cells: list[str | None]) -> pd.DataFrame:
+    """Numbers as they are, with the mean for a missing one; anything else, and a site, as indicators."""
+    numbers = [np.nan if cell is None else to_number(cell) for cell in cells]
+    known = [number for cell, number in zip(cells, numbers, strict=True) if cell is not None]
+    if None not in known and column_key(name) not in map(column_key, _SITES):
+        column = pd.Series(numbers, name=name, dtype=float).replace([np.inf, -np.inf], np.nan)
+        return column.fillna(column.mean()).to_frame()
+    if 0 < known.count(None) < len(known) / 2 and len(set(known)) > len(known) / 4 and column_key(name) != "site":
+        raise DataError(
+            f"The column {name} holds numbers, but also {cells[numbers.index(None)]!r}. Correct it, or write n/a."
+        )
+    return pd.get_dummies(pd.Series(cells).fillna("n/a"), prefix=name, dtype=float)
+
+
+def nuisance(cohort: Cohort, members: list[Member], target: str) -> tuple[list[str], np.ndarray | None]:
+    """The names of the nuisance columns that vary, and their values, runs × columns."""
+    qualities = [member.record.quality for member in members]
+    measured = {
+        "meanfd": [None if quality["mean_fd"] is None else str(quality["mean_fd"]) for quality in qualities],
+        "censoredshare": [str(1 - quality["frames_kept"] / quality["frames"]) for quality in qualities],
+    }
+    names = cohort.settings.nuisance or (cohort.table.first_of(*_SITES), "mean_fd", "censored_share")
+    columns = {}
+    for name in (name for name in names if name and column_key(name) != column_key(target)):
+        from_runs = column_key(name) in measured and not cohort.table.first_of(name)
+        cells = measured[column_key(name)] if from_runs else values(cohort, name, members)
+        if len(set(cells) - {None}) > 1:
+            columns[name] = _encoded(name, cells)
+    return list(columns), pd.concat(columns, axis=1).to_numpy() if columns else None

@@ -1,0 +1,86 @@
+"""An output folder has one model, however many jobs start at once."""
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+from filelock import SoftFileLease, Timeout
+
+from bids_manifold.console import log
+from bids_manifold.derivatives.dataset import model_folder
+from bids_manifold.errors import DataError, MissingInputError, UsageError
+from bids_manifold.files import writing
+from bids_manifold.inputs.discovery import Dataset, find_runs
+from bids_manifold.levels.failures import Failures
+from bids_manifold.levels.train import train
+from bids_manifold.models.store import Model
+from bids_manifold.settings import Settings
+
+# How long a killed job's lock outlives it.
+_LEASE_SECONDS = 45
+
+
+@contextmanager
+def _turn_to_train(output: Path) -> Iterator[None]:
+    """Wait until no other job is training, or its model is there. This only saves work: the rename settles any race."""
+    lock = SoftFileLease(output / ".model.lock", lease_duration=_LEASE_SECONDS)
+    with writing(output):
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            log.info("Another job is training the model, so this one waits. Run `train` first to spare jobs this.")
+            with suppress(Timeout):
+                lock.acquire(poll_interval=1, cancel_check=model_folder(output).exists)
+    try:
+        yield
+    finally:
+        if lock.is_locked:
+            lock.release()
+
+
+def _whole_dataset(dataset: Dataset, settings: Settings) -> Dataset:
+    """Every job of an array must train the same model, whichever share is its own."""
+    everything = dataclasses.replace(settings, participant_label=(), shard=None, session_label=(), task_id=())
+    return find_runs(dataset.root, everything, (dataset.runs[0].kind, dataset.runs[0].space))
+
+
+def obtain_model(
+    dataset: Dataset, output: Path, level: str, settings: Settings, device: torch.device, failures: Failures
+) -> tuple[Model, set[str]]:
+    """The output folder's model, copied or trained if need be, and the stages that are new in it."""
+    folder = model_folder(output)
+    replace = settings.overwrite and level != "participant"
+    if settings.model:
+        given = Model.load(settings.model)
+        if replace or not folder.exists():
+            given.publish(folder, replace=replace)
+        model = Model.load(folder)
+        if model.description.model_ids != given.description.model_ids:
+            raise UsageError(
+                f"{folder}: is not the model in --model {settings.model}, and latents of two models cannot be compared. "
+                "Use a new output folder, or replace it with train --overwrite --model."
+            )
+        return model, set(model.description.stages)
+
+    if replace:
+        previous = None
+        with suppress(DataError, MissingInputError):
+            previous = Model.load(folder)
+        model, trained = train(dataset, settings, device, output, failures, previous)
+        model.publish(folder, replace=True)
+        return model, trained
+
+    if folder.exists():
+        log.info("Using the model in %s.", folder)
+        return Model.load(folder), set()
+    with _turn_to_train(output):
+        if not folder.exists():
+            if level == "participant":
+                log.info("There is no model yet, so one is trained first, on the whole dataset.")
+                # Another participant's bad run is that participant's job's to report in its status.
+                dataset, failures = _whole_dataset(dataset, settings), Failures()
+            train(dataset, settings, device, output, failures, None)[0].publish(folder, replace=False)
+            log.info("The model is in %s.", folder)
+    return Model.load(folder), set()

@@ -1,0 +1,167 @@
+"""The `participant` level: each run through the model, then the participant's report."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bids_manifold.analyses import trajectories
+from bids_manifold.analyses.reconstruction import spatial_r2
+from bids_manifold.console import counted, log, progress
+from bids_manifold.cortex.smoothing import smooth
+from bids_manifold.derivatives.dataset import participant_report
+from bids_manifold.derivatives.fingerprints import fingerprint
+from bids_manifold.derivatives.runs import Record, RunOutputs, RunResults, recorded_runs
+from bids_manifold.errors import DataError
+from bids_manifold.files import remove_file, write_file
+from bids_manifold.inputs.discovery import Dataset
+from bids_manifold.inputs.run import Run
+from bids_manifold.levels.failures import Failures
+from bids_manifold.levels.preparation import LoadedRun, load_run, window_rows, with_censored_rows
+from bids_manifold.models.dsvae import DSVAE
+from bids_manifold.models.frames import FrameVAE
+from bids_manifold.models.store import Model
+from bids_manifold.settings import RUN_SETTINGS, Settings
+from bids_manifold.windows import cut_windows
+
+_RECONSTRUCTED_FRAMES = {"surface": 64, "regions": 2000}
+
+
+@dataclass
+class _Encoder:
+    root: Path
+    output: Path
+    model: Model
+    settings: Settings
+    device: torch.device
+
+    @cached_property
+    def frame_network(self) -> FrameVAE:
+        return self.model.network("frames", self.device)
+
+    @cached_property
+    def context_network(self) -> DSVAE:
+        return self.model.network("context", self.device)
+
+    def finished(self, run: Run) -> tuple[Record | None, dict[str, str]]:
+        """The run's record if its input and settings still hold, and those of its stages that are the model's."""
+        record = RunOutputs(self.output, run.entities).record()
+        if not record or not record.is_current(run, self.root, self.settings):
+            return None, {}
+        return record, dict(record.model_ids.items() & self.model.description.model_ids.items())
+
+    def _split(self, participant: str) -> str:
+        """The participant's part in training the frame encoder, or the context model where there is no other."""
+        training = next(iter(self.model.description.stages.values())).training
+        role = next((role for role, members in training.get("split", {}).items() if participant in members), "unseen")
+        if role not in ("train", "validation"):
+            return role
+        name, digest = training["witnesses"][participant]
+        return role if (self.root / name).is_file() and fingerprint(self.root / name)["sha256"] == digest else "unseen"
+
+    def _reconstruction_r2(self, frames: Tensor, latents: Tensor, kind: str) -> float:
+        rows = torch.linspace(0, len(frames) - 1, min(_RECONSTRUCTED_FRAMES[kind], len(frames))).round().long()
+        decoded, target = self.frame_network.reconstructions(latents[rows]).cpu().numpy(), frames[rows].cpu().numpy()
+        present = target.any(axis=0)
+        return spatial_r2(decoded[:, present], (smooth(target) if kind == "surface" else target)[:, present])
+
+    def _quality(self, run: Run, loaded: LoadedRun) -> dict[str, Any]:
+        displacement, confounds = loaded.recording.displacement, loaded.recording.confounds
+        known = np.empty(0) if displacement is None else displacement[np.isfinite(displacement)]
+        split = self._split(run.participant)
+        return {
+            "frames": len(loaded.kept),
+            "frames_kept": int(loaded.kept.sum()),
+            "mean_fd": float(known.mean()) if len(known) else None,
+            "confounds": 0 if confounds is None or self.settings.clean == "none" else confounds.shape[1],
+            "empty_features": loaded.empty_features,
+            "split": split,
+            "in_training": split in ("train", "validation"),
+        }
+
+    def process(self, run: Run, due: Collection[str], record: Record | None, done: dict[str, str]) -> None:
+        """Compute the stages that are `due`, keeping those that are `done`. Nothing is touched until all is known."""
+        description = self.model.description
+        sources = {path.relative_to(self.root).as_posix(): fingerprint(path) for path in run.sources}
+        loaded = load_run(run, description.space, self.settings, self.device)
+        regions = loaded.regions()
+        quality = self._quality(run, loaded)
+        for stage, name in {"frames": "reconstruction_r2", "context": "windows"}.items():
+            quality[name] = record.quality[name] if record and stage in done else None
+
+        latents = speed = onsets = context = None
+        if "frames" in due:
+            frames = loaded.frames()
+            means = self.frame_network.means(frames)
+            if not means.isfinite().all():
+                raise DataError("its values overflow the model. With --clean none, they should be z-scores.")
+            quality["reconstruction_r2"] = self._reconstruction_r2(frames, means, run.kind)
+            latents = with_censored_rows(means, loaded.kept)
+            speed = trajectories.speed(trajectories.steps(latents), loaded.tr)
+        if "context" in due:
+            windows = cut_windows(regions, loaded.tr, self.settings.window, self.settings.step)
+            onsets, context = (
+                windows.onsets,
+                self.context_network.embed(window_rows([windows], self.device)).cpu().numpy(),
+            )
+            quality["windows"] = len(windows)
+
+        model_ids = {name: model_id for name, model_id in description.model_ids.items() if name in due or name in done}
+        results = RunResults(
+            description.space.regions, None if done else regions, latents, speed, onsets, context, self.settings.window
+        )
+        remove_file(participant_report(self.output, run.participant))
+        completed = Record(loaded.tr, sources, self.settings.pick(RUN_SETTINGS), model_ids, quality)
+        RunOutputs(self.output, run.entities).write(results, completed)
+
+
+def _write_report(output: Path, participant: str, model: Model, failures: dict[str, str]) -> None:
+    from bids_manifold.reports.participant import participant_page  # a job with nothing to do needs no matplotlib
+
+    records = [
+        (outputs, outputs.record()) for outputs in recorded_runs(output, participant) if outputs.name not in failures
+    ]
+    model_ids = model.description.model_ids
+    current = [
+        (outputs, record) for outputs, record in records if record and record.model_ids.items() <= model_ids.items()
+    ]
+    if current:
+        write_file(participant_report(output, participant), participant_page(participant, current, failures, model_ids))
+    else:
+        remove_file(participant_report(output, participant))
+
+
+def run_participants(
+    dataset: Dataset,
+    output: Path,
+    model: Model,
+    settings: Settings,
+    device: torch.device,
+    failures: Failures,
+    redo: Collection[str],
+) -> None:
+    """Stages in `redo` are computed even where they are current."""
+    encoder, skipped = _Encoder(dataset.root, output, model, settings, device), 0
+    with progress("Encoding runs", len(dataset.runs)) as advance:
+        for participant, runs in dataset.by_participant().items():
+            for run in runs:
+                with failures.of(run):
+                    record, done = encoder.finished(run)
+                    done = {name: model_id for name, model_id in done.items() if name not in redo}
+                    if due := [name for name in settings.stages if name not in done]:
+                        log.debug("%s: %s", run.name, " and ".join(due))
+                        encoder.process(run, due, record, done)
+                    else:
+                        skipped += 1
+                    failures.pop(run.name, None)
+                advance()
+            failed = {run.name: failures[run.name] for run in runs if run.name in failures}
+            if failed or not participant_report(output, participant).exists():
+                _write_report(output, participant, model, failed)
+    if skipped:
+        log.info("Skipped %s that had already been finished.", counted(skipped, "run"))

@@ -1,0 +1,51 @@
+"""`--dry-run`: what was found, and what would be done with it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from bids_manifold.console import counted
+from bids_manifold.derivatives.dataset import model_folder
+from bids_manifold.derivatives.runs import RunOutputs
+from bids_manifold.inputs.discovery import Dataset
+from bids_manifold.inputs.run import Run, join_entities, stimulus_entities
+from bids_manifold.inputs.sidecars import repetition_time
+from bids_manifold.levels.failures import Failures
+from bids_manifold.models.description import Description
+from bids_manifold.settings import Settings
+
+
+def _is_finished(run: Run, root: Path, output: Path, description: Description | None, settings: Settings) -> bool:
+    record = RunOutputs(output, run.entities).record()
+    if not (record and description and record.is_current(run, root, settings)) or settings.overwrite:
+        return False
+    return all(record.model_ids.get(stage) == description.model_ids[stage] for stage in settings.stages)
+
+
+def plan(
+    dataset: Dataset, output: Path, level: str, description: Description | None, settings: Settings, failures: Failures
+) -> Iterator[str]:
+    runs, first = dataset.runs, dataset.runs[0]
+    people = counted(len(dataset.by_participant()), "participant")
+    yield f"{counted(len(runs), 'run')} of {people}: {first.kind} input, {first.space}"
+    finished = 0
+    for run in runs:
+        tr = "unknown"
+        with failures.of(run):
+            tr = f"{repetition_time(run, settings.tr):g} s"
+            finished += _is_finished(run, dataset.root, output, description, settings)
+        stimulus = join_entities(stimulus_entities(run.entities))
+        yield f"  {run.name}  TR {tr}  stimulus {stimulus}  {run.path.relative_to(dataset.root)}"
+    if dataset.passed_over:
+        yield f"\n{counted(len(dataset.passed_over), 'file')} passed over"
+        yield from (f"  {path.relative_to(dataset.root)}: {reason}" for path, reason in dataset.passed_over)
+
+    yield "\nPlan"
+    if description:
+        yield f"  use the model in {settings.model or model_folder(output)}"
+    elif level != "group":
+        scope = "the whole dataset" if level == "participant" else "these runs"
+        yield f"  train {' and '.join(settings.stages)} on a sample of {scope}, with --preset {settings.preset}"
+    if level in ("participant", "all"):
+        yield f"  encode {counted(len(runs) - finished, 'run')}; {finished} already finished"
+    if level in ("group", "all"):
+        yield f"  analyse {counted(finished if level == 'group' else len(runs), 'finished run')} as a group"

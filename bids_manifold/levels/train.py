@@ -1,0 +1,123 @@
+"""The `train` level: a bounded sample of the runs in, a model out."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bids_manifold.console import log
+from bids_manifold.cortex import parcels
+from bids_manifold.derivatives.fingerprints import fingerprint
+from bids_manifold.errors import DataError
+from bids_manifold.inputs.discovery import Dataset
+from bids_manifold.inputs.participants import Participants
+from bids_manifold.inputs.run import is_rest
+from bids_manifold.levels.failures import Failures
+from bids_manifold.levels.preparation import numbered_regions
+from bids_manifold.levels.sampling import Sample, assign_roles, draw_sample
+from bids_manifold.levels.stages import Fitted, Trainer, frames_from_checkpoint, latent_size
+from bids_manifold.models.description import Description, Space
+from bids_manifold.models.presets import PRESETS
+from bids_manifold.models.store import Model, pack_stage
+from bids_manifold.settings import CLEANING, STAGE_SETTINGS, STAGES, Settings
+
+_VOTERS = 9
+
+
+def _input_space(dataset: Dataset) -> Space:
+    """For tables, the regions that most of a few runs have, so that one odd file cannot fail all the others."""
+    first = dataset.runs[0]
+    if first.kind == "surface":
+        return Space(first.kind, first.space, list(parcels.region_names()))
+    headers: list[list[str]] = []
+    stride = len(dataset.runs) // _VOTERS + 1
+    for run in (run for offset in range(stride) for run in dataset.runs[offset::stride]):
+        with suppress(DataError):
+            recording = run.read(run, 0)
+            headers.append(list(recording.region_names or numbered_regions(recording.features.shape[1])))
+        if len(headers) == _VOTERS:
+            break
+    if not headers:
+        first.read(first, 0)  # raises, with the reason
+    votes = Counter(map(frozenset, headers))
+    return Space(first.kind, first.space, max(headers, key=lambda names: votes[frozenset(names)]))
+
+
+def _samples(dataset: Dataset, space: Space, settings: Settings) -> dict[str, Sample]:
+    family_of = {}
+    if settings.family:
+        family_of = Participants(dataset.root, settings.participants_file, dataset.participants).column(settings.family)
+    roles, preset = assign_roles(dataset, family_of, settings.seed), PRESETS[settings.preset]
+    rest = [run for run in dataset.runs if is_rest(run.task)]
+    limit = preset.frames[space.kind].runs
+    return {
+        "frames": draw_sample(rest or dataset.runs, roles, limit, settings.seed),
+        "context": draw_sample(dataset.runs, roles, limit, settings.seed),
+    }
+
+
+def _stage_settings(stage: str, space: Space, settings: Settings) -> dict[str, Any]:
+    if stage == "context":
+        return settings.pick(STAGE_SETTINGS[stage])
+    if settings.frame_weights:
+        return {"frame_weights": fingerprint(settings.frame_weights)["sha256"]}
+    return settings.pick(STAGE_SETTINGS[stage]) | {"latent_size": latent_size(space, settings)}
+
+
+def _fit_stage(stage: str, sample: Sample, trainer: Trainer) -> Fitted | None:
+    if stage == "context":
+        return trainer.context(sample)
+    if trainer.settings.frame_weights:
+        return frames_from_checkpoint(trainer.settings.frame_weights, trainer.space, trainer.settings)
+    if not is_rest(sample.runs["train"][0].task):
+        log.info("There are no rest runs, so the frame encoder trains on every task.")
+    return trainer.frames(sample)
+
+
+def train(
+    dataset: Dataset,
+    settings: Settings,
+    device: torch.device,
+    scratch: Path,
+    failures: Failures,
+    previous: Model | None,
+) -> tuple[Model, set[str]]:
+    """The model, and the stages trained. `previous` keeps each stage that is not asked for, or that alone is unchanged."""
+    space, cleaning = _input_space(dataset), settings.pick(CLEANING)
+    samples = _samples(dataset, space, settings)
+    stages, weights = {}, {}
+    if previous and (previous.description.space, previous.description.cleaning) == (space, cleaning):
+        stages, weights = dict(previous.description.stages), dict(previous.weights)
+    elif previous and (lost := previous.description.stages.keys() - set(settings.stages)):
+        raise DataError(
+            f"The model's {lost.pop()} stage was trained on other regions or cleaning, and would be lost. "
+            "Drop --stages to retrain both, or use a new output folder."
+        )
+
+    def unchanged(name: str) -> bool:
+        identity = samples[name].identity()
+        return (
+            name in stages
+            and stages[name].settings == _stage_settings(name, space, settings)
+            and stages[name].training.get("sample_id", identity) == identity
+        )
+
+    asked = [name for name in STAGES if name in settings.stages]
+    due = [name for name in asked if not unchanged(name)] or asked
+    trainer = Trainer(dataset, space, settings, device, scratch, failures)
+    for name in due:
+        if fitted := _fit_stage(name, samples[name], trainer):
+            network, architecture, account = fitted
+            stages[name], weights[name] = pack_stage(
+                network, space, architecture, _stage_settings(name, space, settings), account
+            )
+            continue
+        shortage = f"No training run has a usable window of {settings.window:g} s"
+        if "frames" not in asked or name in stages:
+            raise DataError(f"{shortage}. Shorten --window.")
+        log.warning("%s, so the model has no context stage. A shorter --window would give it one.", shortage)
+    return Model(Description(space, cleaning, {name: stages[name] for name in STAGES if name in stages}), weights), set(
+        due
+    )

@@ -1,0 +1,86 @@
+"""One invocation: find the runs, settle the model, and run the levels. Heavy libraries load only when they are due."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from bids_manifold import __version__
+from bids_manifold.console import counted, log, logging_to, some
+from bids_manifold.derivatives.dataset import check_output_folder, describe_dataset, model_folder, new_log
+from bids_manifold.errors import DataError, MissingInputError
+from bids_manifold.files import write_file
+from bids_manifold.inputs.discovery import Dataset, find_runs
+from bids_manifold.jobs import choose_device
+from bids_manifold.levels.agreement import adopt, cleaning_differences
+from bids_manifold.levels.failures import Failures
+from bids_manifold.levels.plan import plan
+from bids_manifold.models.description import Description
+from bids_manifold.settings import Settings
+
+
+def _find(root: Path, output: Path, level: str, settings: Settings) -> tuple[Dataset, Description | None, Settings]:
+    """The runs, the model that will be used if there is one yet, and the settings in force."""
+    for path in (settings.frame_weights, *settings.participants_file):
+        if path and not path.is_file():
+            raise MissingInputError(f"{path}: no such file. In a container, check that it is mounted.")
+    folder, description = settings.model or model_folder(output), None
+    retraining = settings.overwrite and level in ("train", "all") and not settings.model
+    if retraining:
+        with suppress(DataError, MissingInputError):
+            description = Description.read(folder)
+    elif settings.model or folder.exists():
+        description = Description.read(folder)
+    dataset = find_runs(root, settings, (description.space.kind, description.space.name) if description else None)
+    if not description:
+        return dataset, None, settings
+    if not retraining:
+        return dataset, description, adopt(description, folder, settings, dataset, level)
+    keeps_a_stage = description.stages.keys() - set(settings.stages)
+    return dataset, None, settings.with_defaults(description.cleaning) if keeps_a_stage else settings
+
+
+def _train_and_encode(
+    dataset: Dataset, output: Path, level: str, settings: Settings, failures: Failures
+) -> tuple[Description, Settings]:
+    from bids_manifold.levels.model_folder import obtain_model
+    from bids_manifold.levels.participant import run_participants
+
+    device = choose_device(settings.device)
+    log.info("Computing on %s.", device)
+    model, new_stages = obtain_model(dataset, output, level, settings, device, failures)
+    settings = adopt(model.description, model_folder(output), settings, dataset, level)
+    for difference in cleaning_differences(model.description, settings):
+        log.warning(difference)
+    if level != "train":
+        redo = (set(settings.stages) if level == "participant" else new_stages) if settings.overwrite else set()
+        run_participants(dataset, output, model, settings, device, failures, redo)
+    return model.description, settings
+
+
+def run(root: Path, output: Path, level: str, settings: Settings) -> None:
+    """Raises DataError after the rest is done if any run failed."""
+    check_output_folder(root, output)
+    dataset, description, settings = _find(root, output, level, settings)
+    failures = Failures()
+    if settings.dry_run:
+        for line in plan(dataset, output, level, description, settings, failures):
+            print(line)
+    elif level == "group" and not description:
+        raise MissingInputError(f"{output}: has no model and no results to analyse. Run the participant level first.")
+    else:
+        describe_dataset(root, output)
+        log_file = new_log(output, level)
+        with logging_to(log_file):
+            people = counted(len(dataset.by_participant()), "participant")
+            log.info("bids_manifold %s, %s: %s of %s.", __version__, level, counted(len(dataset.runs), "run"), people)
+            if dataset.lacking:
+                names = some(lacking.name for lacking in dataset.lacking)
+                log.warning("Left out, since they lack the version or atlas that the others have: %s.", names)
+            if level != "group":
+                description, settings = _train_and_encode(dataset, output, level, settings, failures)
+            write_file(log_file.with_suffix(".toml"), settings.as_toml())
+            if description and level in ("group", "all"):
+                from bids_manifold.levels.group import run_group
+
+                run_group(dataset, output, description, settings, failures)
+    if failures:
+        raise DataError(f"{counted(len(failures), 'run')} failed, for the reasons above: {some(failures, 20)}.")

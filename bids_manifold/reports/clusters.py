@@ -1,0 +1,69 @@
+"""The group report's section on clusters and occupancy."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from bids_manifold.reports.figures import COLOURS, panels, pictured, plane
+from bids_manifold.reports.page import Section
+
+_MOST_POINTS = 6000
+_STABLE = 0.75  # Hennig's threshold for the mean Jaccard index
+
+
+def _colours(numbers: np.ndarray) -> np.ndarray:
+    return np.array(COLOURS)[numbers % len(COLOURS)]
+
+
+@pictured(
+    "Windows in the context space, by group and by cluster, and the share of time in each cluster: a dot is a "
+    "participant, a bar their mean. k-means divides any cloud, so clusters need not be distinct states."
+)
+def _picture(windows: pd.DataFrame, embeddings: np.ndarray, centres: np.ndarray) -> Figure:
+    figure, (by_level, by_cluster, time) = panels(3, 3, 3.7)
+    rng, count = np.random.default_rng(0), len(centres)
+    points, names = plane(np.vstack([embeddings, centres]))
+    level_numbers, levels = pd.factorize(windows["level"], sort=True)
+    drawn = rng.permutation(len(windows))[:_MOST_POINTS]
+    for axes, numbers, title in (
+        (by_level, level_numbers, "By group"),
+        (by_cluster, windows["cluster"].to_numpy() + 1, "By cluster"),
+    ):
+        axes.scatter(*points[drawn].T, c=_colours(numbers[drawn]), s=5, alpha=0.5, linewidths=0)
+        axes.set(title=title, xlabel=names[0], ylabel=names[1])
+    for number, centre in enumerate(points[-count:], 1):
+        by_cluster.annotate(str(number), centre, ha="center", va="center", bbox={"boxstyle": "circle", "fc": "white"})
+
+    shares = pd.crosstab([level_numbers, windows["participant_id"]], windows["cluster"], normalize="index")
+    width = 0.8 / len(levels)
+    for number, colour in enumerate(_colours(np.arange(len(levels)))):
+        own = shares.loc[number]
+        positions = own.columns.to_numpy() - 0.4 + (number + 0.5) * width
+        time.bar(positions, own.mean(), width, color=colour, alpha=0.35)
+        time.scatter(positions + rng.uniform(-0.3, 0.3, own.shape) * width, own, s=5, color=colour, linewidths=0)
+    time.set(title="Occupancy", xlabel="cluster", ylabel="share of windows", xticks=range(1, count + 1))
+    keys = [Line2D([], [], color=colour, marker="o", linestyle="") for colour in _colours(np.arange(len(levels)))]
+    figure.legend(keys, list(levels), loc="outside lower center", ncols=6)
+    return figure
+
+
+def clusters_section(
+    table: pd.DataFrame,
+    windows: pd.DataFrame,
+    embeddings: np.ndarray,
+    centres: np.ndarray,
+    cases: Sequence[str],
+    controls: bool,
+) -> Section:
+    whose = f"the windows of {', '.join(cases)}" if cases else "everyone's windows (--case chooses one group's)"
+    order = "the nearest to the controls" if controls else "the largest"
+    text = f"k-means found {len(table)} clusters in {whose}, numbered from {order}. Every window was then assigned."
+    warnings = [
+        f"Cluster {row.cluster} changes when participants are resampled (stability {row.stability:.2f})."
+        for row in table.itertuples()
+        if row.stability < _STABLE
+    ]
+    return Section("Clusters", [text], warnings, [_picture(windows, embeddings, centres)], table)

@@ -1,0 +1,85 @@
+"""The style that all figures share."""
+
+import base64
+import io
+import math
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bids_manifold.reports.page import Picture
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+GREY = "#8a929c"
+WIDTH = 10.0
+_STYLE: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": matplotlib.rcsetup.cycler("color", COLOURS),
+    "lines.linewidth": 1.1,
+    "legend.frameon": False,
+    "text.parse_math": False,  # a $ in a user's label is a dollar sign
+    "text.usetex": False,
+}
+Arguments = ParamSpec("Arguments")
+
+
+def pictured(caption: str) -> Callable[[Callable[Arguments, Figure]], Callable[Arguments, Picture]]:
+    """Make a function that draws a figure return it as an embedded picture, in the reports' style."""
+
+    def decorate(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Picture]:
+        @wraps(draw)
+        def picture(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Picture:
+            image = io.BytesIO()
+            with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing from font")
+                draw(*arguments, **keywords).savefig(image, format="png", dpi=105, pil_kwargs={"compress_level": 3})
+            return Picture("data:image/png;base64," + base64.b64encode(image.getvalue()).decode(), caption)
+
+        return picture
+
+    return decorate
+
+
+def panels(count: int, columns: int, height: float, **options: Any) -> tuple[Figure, list[Axes]]:
+    """`count` panels, in rows that are each `height` inches tall."""
+    rows = math.ceil(count / columns)
+    figure = Figure((WIDTH, height * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **options).ravel())
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def leading_components(rows: np.ndarray, count: int) -> np.ndarray:
+    """Rows projected on their own principal axes, for display. Rows of NaN stay so."""
+    present = rows[~np.isnan(rows[:, 0])]
+    centred = present - present.mean(axis=0)
+    return (rows - present.mean(axis=0)) @ np.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :count]
+
+
+def plot_components(axes: Axes, onsets: np.ndarray, latents: np.ndarray) -> None:
+    """The leading three, stacked."""
+    components = leading_components(latents, 3)
+    offsets = -np.arange(components.shape[1]) * (4 * np.nanstd(components[:, 0]) or 1)
+    axes.plot(onsets, components + offsets)
+    axes.set_yticks(offsets, [f"PC{number + 1}" for number in range(len(offsets))])
+
+
+def plane(embeddings: np.ndarray) -> tuple[np.ndarray, tuple[str, str]]:
+    """Context embeddings in two dimensions, and the names of these."""
+    if embeddings.shape[1] > 2:
+        return leading_components(embeddings, 2), ("context PC1", "context PC2")
+    if embeddings.shape[1] == 1:
+        return np.column_stack([embeddings, np.zeros(len(embeddings))]), ("c1", "")
+    return embeddings, ("c1", "c2")
