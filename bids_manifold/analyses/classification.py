@@ -92,7 +92,9 @@ class _CrossValidation:
         tested, labels = held_out[self.unit], self.design.labels[self.unit]
         if not tested.any() or len(set(labels[~tested])) < 2:
             return np.nan
-        svm = make_pipeline(StandardScaler(), LinearSVC(max_iter=10_000, random_state=0)).fit(self.values[~tested], labels[~tested])
+        svm = make_pipeline(StandardScaler(), LinearSVC(max_iter=10_000, random_state=0)).fit(
+            self.values[~tested], labels[~tested]
+        )
         return float(svm.score(self.values[tested], labels[tested]))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +55,10 @@ def individual_covariance(trajectories: Sequence[np.ndarray], tr: float) -> tupl
     counted = np.array([len(frames) >= _MIN_FRAMES for frames in inner])
     if not counted.any():
         raise _too_short("a participant")
-    total = sum(np.cov(trajectories[number][inner[number]].T) for number in np.flatnonzero(counted))
-    return np.atleast_2d(total / counted.sum()), counted
+    total = np.zeros((trajectories[0].shape[1],) * 2)
+    for trajectory, frames in compress(zip(trajectories, inner, strict=True), counted):
+        total += np.cov(trajectory[frames].T)
+    return total / counted.sum(), counted
 
 
 def average_dimensionality(

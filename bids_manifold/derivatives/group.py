@@ -33,6 +33,10 @@ def group_table(output: Path, kind: str) -> Path:
     return output / "group" / f"desc-{kind}_stats.tsv"
 
 
+def mean_table(output: Path, stimulus: str) -> Path:
+    return output / "group" / f"{stimulus}_desc-mean_timeseries.tsv"
+
+
 def write_group(
     output: Path, results: GroupResults, report: str, model_ids: Mapping[str, str], metadata: Mapping[str, Any]
 ) -> None:
@@ -44,7 +48,7 @@ def write_group(
     with published_folder(output / "group", replace=True) as folder:
         for stimulus, series in results.means.items():
             write_series(
-                folder / f"{stimulus}_desc-mean_timeseries.tsv",
+                folder / mean_table(output, stimulus).name,
                 "mean",
                 np.arange(len(series.mean)) * series.tr,
                 ["n_participants", "speed", *latent_columns(series.mean.shape[1])],

@@ -93,7 +93,7 @@ class RunOutputs:
             remove_file(self.table(kind).with_suffix(".json"))
 
         common = {"Sources": [f"bids:source:{name}" for name in record.sources], "Settings": record.settings}
-        timing = {"RepetitionTime": record.tr, "SamplingFrequency": 1 / record.tr}
+        timing: dict[str, Any] = {"RepetitionTime": record.tr, "SamplingFrequency": 1 / record.tr}
         onsets = np.arange(record.quality["frames"]) * record.tr
         if results.regions is not None:
             write_series(

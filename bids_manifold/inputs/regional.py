@@ -56,9 +56,10 @@ def scan(tree: Tree, entry: Path) -> Iterator[Run | tuple[Path, str]]:
 
 
 def _run(tree: Tree, path: Path, named: dict[str, str]) -> Run:
-    session = {"ses": part[4:] for part in path.parent.relative_to(tree.root).parts if part.startswith("ses-")}
+    folders = path.parent.relative_to(tree.root).parts
+    session = next(({"ses": name.removeprefix("ses-")} for name in folders if name.startswith("ses-")), {})
     entities = {"task": "unknown"} | session | {key: value for key, value in named.items() if key not in _DERIVED}
-    version = {key: named[key] for key in ("space", "cohort", "den", "res") if key in named}
+    version: dict[str, str] = {key: named[key] for key in ("space", "cohort", "den", "res") if key in named}
 
     def beside(ending: str) -> Path | None:
         # XCP-D's concatenated copies have fewer entities, so only an exact match will do.

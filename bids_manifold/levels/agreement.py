@@ -20,8 +20,8 @@ def adopt(description: Description, folder: Path, settings: Settings, dataset: D
             "Choose the input with --input or --atlas, or train a model on it in a new output folder."
         )
     if "stages" in settings.given and (absent := set(settings.stages) - description.stages.keys()):
-        stage = absent.pop()
-        raise UsageError(f"{folder}: has no {stage} stage. Add it with train --overwrite --stages {stage}.")
+        name = absent.pop()
+        raise UsageError(f"{folder}: has no {name} stage. Add it with train --overwrite --stages {name}.")
 
     own: dict[str, list[object]] = {}
     for stage in description.stages.values():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -28,11 +29,12 @@ def _picture(windows: pd.DataFrame, embeddings: np.ndarray, centres: np.ndarray)
     points, names = plane(np.vstack([embeddings, centres]))
     level_numbers, levels = pd.factorize(windows["level"], sort=True)
     drawn = rng.permutation(len(windows))[:_MOST_POINTS]
-    for axes, numbers, title in (
-        (by_level, level_numbers, "By group"),
-        (by_cluster, windows["cluster"].to_numpy() + 1, "By cluster"),
+    cluster_colours = matplotlib.colormaps["cividis"]((windows["cluster"].to_numpy() - 1) / (count - 1) * 0.9)
+    for axes, colours, title in (
+        (by_level, _colours(level_numbers), "By group"),
+        (by_cluster, cluster_colours, "By cluster"),
     ):
-        axes.scatter(*points[drawn].T, c=_colours(numbers[drawn]), s=5, alpha=0.5, linewidths=0)
+        axes.scatter(points[drawn, 0], points[drawn, 1], c=colours[drawn], s=5, alpha=0.5, linewidths=0)
         axes.set(title=title, xlabel=names[0], ylabel=names[1])
     for number, centre in enumerate(points[-count:], 1):
         by_cluster.annotate(str(number), centre, ha="center", va="center", bbox={"boxstyle": "circle", "fc": "white"})
@@ -61,9 +63,6 @@ def clusters_section(
     whose = f"the windows of {', '.join(cases)}" if cases else "everyone's windows (--case chooses one group's)"
     order = "the nearest to the controls" if controls else "the largest"
     text = f"k-means found {len(table)} clusters in {whose}, numbered from {order}. Every window was then assigned."
-    warnings = [
-        f"Cluster {row.cluster} changes when participants are resampled (stability {row.stability:.2f})."
-        for row in table.itertuples()
-        if row.stability < _STABLE
-    ]
-    return Section("Clusters", [text], warnings, [_picture(windows, embeddings, centres)], table)
+    unstable = ", ".join(map(str, table.loc[table["stability"] < _STABLE, "cluster"]))
+    warnings = [f"These clusters shift when participants are resampled (stability below {_STABLE}): {unstable}."]
+    return Section("Clusters", [text], warnings if unstable else [], [_picture(windows, embeddings, centres)], table)

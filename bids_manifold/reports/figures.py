@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from bids_manifold.reports.page import Picture
 
@@ -25,7 +26,7 @@ _STYLE: dict[Any, Any] = {
     "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": matplotlib.rcsetup.cycler("color", COLOURS),
+    "axes.prop_cycle": cycler("color", COLOURS),
     "lines.linewidth": 1.1,
     "legend.frameon": False,
     "text.parse_math": False,  # a $ in a user's label is a dollar sign

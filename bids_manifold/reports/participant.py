@@ -45,7 +45,7 @@ def _run_picture(outputs: RunOutputs, record: Record) -> Figure:
         points, names = plane(embeddings)
         path = figure.add_subplot(grid[:, 1], xlabel=names[0], ylabel=names[1])
         path.plot(*points.T, color=GREY, linewidth=0.6, zorder=1)
-        path.scatter(*points.T, c=starts, s=16, zorder=2)
+        path.scatter(points[:, 0], points[:, 1], c=starts, s=16, zorder=2)
         path.locator_params(nbins=4)
     return figure
 

@@ -21,8 +21,8 @@ _CONTROL = re.compile(
 def targets(cohort: Cohort) -> list[str]:
     if cohort.settings.target:
         return list(cohort.settings.target)
-    diagnosis = cohort.table.first_of(*_DIAGNOSES)
-    return [diagnosis] * bool(diagnosis) + ["task"] * (len(set(values(cohort, "task", cohort.members))) > 1)  # type: ignore[list-item]
+    several_tasks = len(set(values(cohort, "task", cohort.members))) > 1
+    return list(filter(None, [cohort.table.first_of(*_DIAGNOSES), "task" if several_tasks else None]))
 
 
 def values(cohort: Cohort, name: str, members: list[Member]) -> list[str | None]:
@@ -84,7 +84,7 @@ def _encoded(name: str, cells: list[str | None]) -> pd.DataFrame:
 def nuisance(cohort: Cohort, members: list[Member], target: str) -> tuple[list[str], np.ndarray | None]:
     """The names of the nuisance columns that vary, and their values, runs × columns."""
     qualities = [member.record.quality for member in members]
-    measured = {
+    measured: dict[str, list[str | None]] = {
         "meanfd": [None if quality["mean_fd"] is None else str(quality["mean_fd"]) for quality in qualities],
         "censoredshare": [str(1 - quality["frames_kept"] / quality["frames"]) for quality in qualities],
     }

@@ -1,0 +1,52 @@
+"""`bids_manifold_demo`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from bids_manifold.cli import exit_status
+from bids_manifold.console import log, messages
+from bids_manifold.jobs import limited_threads
+from bids_manifold.settings import Settings
+
+_REGIONAL_PARTICIPANTS = 32
+_SURFACE_PARTICIPANTS = 5
+
+
+@click.command(context_settings={"help_option_names": ["--help", "-h"]})
+@click.argument("output_dir", type=click.Path(path_type=Path, file_okay=False))
+def command(output_dir: Path) -> None:
+    """Simulate two small cohorts with known answers, run every level on them, and compare."""
+    with messages(verbose=False), limited_threads(None):
+        from bids_manifold.demo import recovery, simulation
+        from bids_manifold.derivatives.dataset import group_report
+        from bids_manifold.levels.workflow import run
+
+        inputs, regions, surface = output_dir / "simulated", output_dir / "regions", output_dir / "surface"
+        log.info("Simulating two cohorts in %s.", inputs)
+        simulation.write_regional_cohort(inputs / "regions", _REGIONAL_PARTICIPANTS)
+        simulation.write_surface_cohort(inputs / "surface", _SURFACE_PARTICIPANTS)
+        settings = Settings.from_values({"preset": "quick", "clusters": 2})
+        for output in (regions, surface):
+            run(inputs / output.name, output, "all", settings)
+
+    comparisons = {
+        f"Regional tables, {_REGIONAL_PARTICIPANTS} participants": [
+            *recovery.response(regions, simulation.REGIONAL_STUDY),
+            *recovery.states(regions, inputs / "regions"),
+        ],
+        f"Surface runs, {_SURFACE_PARTICIPANTS} participants": list(
+            recovery.response(surface, simulation.SURFACE_STUDY)
+        ),
+    }
+    print("\nAll of these data are simulated.")
+    for (title, rows), output in zip(comparisons.items(), (regions, surface), strict=True):
+        print(f"\n{title:<40}{'planted':<16}recovered")
+        for what, planted, recovered in rows:
+            print(f"  {what:<38}{planted:<16}{recovered}")
+        print(f"  Report: {group_report(output).absolute()}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    return exit_status(command, "bids_manifold_demo", arguments)

@@ -1,0 +1,41 @@
+"""The planted values beside those that the outputs give."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bids_manifold.demo.simulation import CLIPS, RESPONSE_DIMENSIONS, STATE_SHARE, Study
+from bids_manifold.derivatives.group import group_table, mean_table
+from bids_manifold.derivatives.tables import read_series
+
+Comparison = tuple[str, str, str]  # what, planted, recovered
+
+
+def _table(output: Path, kind: str) -> pd.DataFrame:
+    return pd.read_csv(group_table(output, kind), sep="\t")
+
+
+def response(output: Path, study: Study) -> Iterator[Comparison]:
+    averages = _table(output, "dimensionality").query("kind == 'average'")
+    movie, rest = (averages[averages["stimulus"].str.startswith(f"task-{task}")].iloc[0] for task in ("movie", "rest"))
+    for what, planted, row in (("movie", str(RESPONSE_DIMENSIONS), movie), ("rest", "as the null", rest)):
+        recovered = f"{row.n_components:.1f} (null {row.null_mean:.1f}, p = {row.p:.3f})"
+        yield f"dimensions of the mean, {what}", planted, recovered
+
+    latents = read_series(mean_table(output, movie.stimulus))[1][:, 2:]
+    first = latents[study.clip_rows(0)].ravel()
+    for what, planted, clip in (("the repeated clip", "1", CLIPS.index(CLIPS[0], 1)), ("two different clips", "0", 1)):
+        yield f"correlation, {what}", planted, f"{np.corrcoef(first, latents[study.clip_rows(clip)].ravel())[0, 1]:.2f}"
+
+
+def states(output: Path, root: Path) -> Iterator[Comparison]:
+    groups = pd.read_csv(root / "participants.tsv", sep="\t")
+    # Clusters are numbered from the controls, so the second is the patients' state.
+    shares = _table(output, "occupancy").query("cluster == 2").merge(groups).groupby("group")["fraction"].mean()
+    for group, planted in STATE_SHARE.items():
+        yield f"time in the second state, {group}s", f"{planted:.2f}", f"{shares[group]:.2f}"
+    for row in _table(output, "classification").query("target == 'group'").itertuples():
+        planted_auc = "no difference" if row.features == "nuisance" else "a difference"
+        yield f"group AUC, {row.features}", planted_auc, f"{row.participant_auc:.2f} (p = {row.p:.3f})"

@@ -1,0 +1,115 @@
+"""A cohort with a planted response to clips and a planted difference in connectivity states."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from nibabel.cifti2 import BrainModelAxis, Cifti2Image, SeriesAxis
+from scipy.ndimage import gaussian_filter1d
+
+from bids_manifold.cortex.parcels import vertex_parcels
+from bids_manifold.cortex.templates import MESH_VERTICES, cortex_vertices
+from bids_manifold.files import write_file, write_json
+
+TR = 2.0
+REGIONS = 40
+RESPONSE_DIMENSIONS = 3
+CLIPS = ("harbour", "market", "forest", "harbour")
+# The share of time in the second of two connectivity states.
+STATE_SHARE = {"control": 0.2, "patient": 0.6}
+_NETWORKS = 4
+_BREAK_FRAMES = 10
+_STATE_EPISODES = 5
+
+
+def _slow_noise(rng: np.random.Generator, frames: int, count: int) -> np.ndarray:
+    noise = gaussian_filter1d(rng.standard_normal((frames, count)), 1, axis=0)
+    return noise / noise.std(axis=0)
+
+
+@dataclass(frozen=True)
+class Study:
+    """What everyone shares: each state's networks, and the response to each clip."""
+
+    clip_frames: int
+    response_size: float
+
+    @property
+    def frames(self) -> int:
+        return len(CLIPS) * (self.clip_frames + _BREAK_FRAMES) + _BREAK_FRAMES
+
+    def clip_rows(self, number: int) -> slice:
+        start = _BREAK_FRAMES + number * (self.clip_frames + _BREAK_FRAMES)
+        return slice(start, start + self.clip_frames)
+
+    def _response(self) -> np.ndarray:
+        rng = np.random.default_rng(0)
+        patterns = np.linalg.qr(rng.standard_normal((REGIONS, RESPONSE_DIMENSIONS)))[0].T
+        courses = {clip: _slow_noise(rng, self.clip_frames, RESPONSE_DIMENSIONS) for clip in dict.fromkeys(CLIPS)}
+        response = np.zeros((self.frames, REGIONS))
+        for number, clip in enumerate(CLIPS):
+            response[self.clip_rows(number)] = self.response_size * courses[clip] @ patterns
+        return response
+
+    def run(self, task: str, group: str, rng: np.random.Generator) -> np.ndarray:
+        """Frames × regions. The two states sort the same regions into different networks."""
+        episodes = rng.permutation(_STATE_EPISODES) < round(STATE_SHARE[group] * _STATE_EPISODES)
+        second_state = episodes[np.arange(self.frames) * _STATE_EPISODES // self.frames]
+        second_state = np.roll(second_state, rng.integers(self.frames))
+        networks, regions = _slow_noise(rng, self.frames, _NETWORKS), np.arange(REGIONS)
+        first, second = networks[:, regions * _NETWORKS // REGIONS], networks[:, regions % _NETWORKS]
+        series = np.where(second_state[:, None], second, first) + 0.5 * _slow_noise(rng, self.frames, REGIONS)
+        return series + self._response() if task == "movie" else series
+
+    def write_events(self, root: Path) -> None:
+        rows = (
+            f"{self.clip_rows(n).start * TR:g}\t{self.clip_frames * TR:g}\t{clip}\n" for n, clip in enumerate(CLIPS)
+        )
+        write_file(root / "task-movie_events.tsv", "onset\tduration\ttrial_type\n" + "".join(rows))
+
+
+REGIONAL_STUDY = Study(clip_frames=100, response_size=2.5)
+SURFACE_STUDY = Study(clip_frames=20, response_size=10)
+
+
+def write_regional_cohort(root: Path, participants: int, study: Study = REGIONAL_STUDY, seed: int = 1) -> None:
+    rng, table = np.random.default_rng(seed), ["participant_id\tgroup\tsite"]
+    header = "\t".join(f"ROI{number + 1}" for number in range(REGIONS))
+    for number in range(participants):
+        participant, group = f"sub-{number + 1:02}", list(STATE_SHARE)[number % 2]
+        table.append(f"{participant}\t{group}\t{'north' if number < participants / 2 else 'south'}")
+        for task in ("rest", "movie"):
+            rows = ("\t".join(f"{value:.3f}" for value in frame) for frame in 100 + study.run(task, group, rng))
+            name = f"{participant}_task-{task}_seg-Simulated_stat-mean_timeseries.tsv"
+            write_file(root / participant / "func" / name, "\n".join([header, *rows]) + "\n")
+    write_file(root / "participants.tsv", "\n".join(table) + "\n")
+    for task in ("rest", "movie"):
+        write_json(root / f"task-{task}_timeseries.json", {"RepetitionTime": TR})
+    description = {"Name": "A simulated cohort", "BIDSVersion": "1.10.0", "DatasetType": "derivative"}
+    write_json(root / "dataset_description.json", description | {"GeneratedBy": [{"Name": "bids_manifold_demo"}]})
+    study.write_events(root)
+
+
+def cortex_axis() -> BrainModelAxis:
+    left = BrainModelAxis.from_surface(cortex_vertices("L"), MESH_VERTICES, "cortex_left")
+    return left + BrainModelAxis.from_surface(cortex_vertices("R"), MESH_VERTICES, "cortex_right")
+
+
+def write_dtseries(path: Path, series: np.ndarray, tr: float, axis: BrainModelAxis) -> None:
+    image = Cifti2Image(series.astype(np.float32), (SeriesAxis(0, tr, len(series)), axis))
+    write_file(path, image.to_bytes())
+
+
+def write_surface_cohort(root: Path, participants: int, study: Study = SURFACE_STUDY, seed: int = 2) -> None:
+    """HCP's layout. Each simulated region is painted on a few neighbouring parcels of both hemispheres."""
+    rng, axis, parcels = np.random.default_rng(seed), cortex_axis(), vertex_parcels()
+    region_of_vertex = parcels % 180 * REGIONS // 180
+    for number in range(participants):
+        for task, folder in {"rest": "rfMRI_REST1_LR", "movie": "tfMRI_MOVIE_LR"}.items():
+            painted = study.run(task, "control", rng)[:, region_of_vertex]
+            painted += 0.3 * rng.standard_normal(painted.shape, dtype=np.float32)
+            results = root / str(100_001 + number) / "MNINonLinear" / "Results" / folder
+            write_dtseries(
+                results / f"{folder}_Atlas_MSMAll_hp2000_clean.dtseries.nii", 10_000 + 100 * painted, TR, axis
+            )
+    study.write_events(root)

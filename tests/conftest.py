@@ -1,0 +1,42 @@
+import shutil
+
+import hypothesis
+import pytest
+from support import SMALL_STUDY, run
+
+from bids_manifold.demo.simulation import write_regional_cohort
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """A small cohort in `in`, and every level's outputs in `out`. Tests that change either use `study`."""
+    folder = tmp_path_factory.mktemp("finished")
+    write_regional_cohort(folder / "in", 10, SMALL_STUDY)
+    assert run(folder, "all", "--preset", "quick") == 0
+    return folder
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "étude 1")
+
+
+@pytest.fixture
+def fresh(finished, tmp_path):
+    """The cohort, without outputs."""
+    shutil.copytree(finished / "in", tmp_path / "in")
+    return tmp_path
+
+
+@pytest.fixture
+def brief_training(monkeypatch):
+    """For tests of what is trained when, not of how well."""
+    from dataclasses import replace
+
+    from bids_manifold.models.presets import PRESETS
+
+    recipe = replace(PRESETS["quick"].context_recipe, epochs=1, steps_per_epoch=2)
+    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], context_recipe=recipe))

@@ -1,0 +1,88 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.metrics import roc_auc_score
+
+from bids_manifold.analyses import classification
+from bids_manifold.analyses.classification import Features, classify
+from bids_manifold.analyses.connectivity import window_correlations
+from bids_manifold.analyses.design import Design
+from bids_manifold.analyses.discriminant import fit_discriminant, whitened
+
+
+def design_of(labels, participants=None, families=None, sites=""):
+    participants = np.arange(len(labels)) if participants is None else participants
+    families = participants if families is None else families
+    return Design.of(pd.DataFrame({"participant": participants, "label": labels, "family": families, "site": sites}))
+
+
+def windows_around(centres, rng):
+    """Ten windows a run, which resemble each other more than another run's."""
+    run = np.repeat(np.arange(len(centres)), 10)
+    return Features(centres[run] + 0.5 * rng.standard_normal((len(run), centres.shape[1])), run)
+
+
+def test_the_discriminant_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 300, p=[0.6, 0.3, 0.1])
+    values = rng.standard_normal((300, 4)) @ rng.standard_normal((4, 4)) + labels[:, None]
+    weights = np.full(300, 1e9)  # so many participants that the ridge vanishes
+    points = whitened(values, weights)
+    odds = fit_discriminant(points, weights, labels[None], 3).log_odds(points)[0].T
+    reference = LinearDiscriminantAnalysis(solver="lsqr").fit(values, labels)
+    expected = reference.predict_proba(values) / reference.priors_
+    assert 1 / (1 + np.exp(-odds)) == pytest.approx(expected / expected.sum(axis=1, keepdims=True), abs=1e-4)
+
+
+def test_a_planted_difference_is_found():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 2
+    features = windows_around(rng.standard_normal((60, 2)) + 2 * labels[:, None], rng)
+    found = classify(design_of(labels, sites=np.arange(60) // 20), features, 0, held_out=map(str, range(10)))
+    assert found.participant_auc == pytest.approx(roc_auc_score(labels, found.scores[1]))
+    assert 0.85 < found.ci_low < found.participant_auc <= found.ci_high
+    assert min(found.window_balanced_accuracy, found.auc_new_site, found.heldout_accuracy) > 0.75
+    assert found.p == 0.001
+
+
+def test_a_label_that_differs_only_by_site_is_not_significant():
+    rng, sites = np.random.default_rng(0), np.arange(100) // 50
+    labels = (np.arange(100) % 50 < np.where(sites, 42, 8)).astype(int)
+    features = windows_around(rng.standard_normal((100, 2)) + 4 * sites[:, None], rng)
+    found = classify(design_of(labels, sites=sites), features, 0, nuisance=sites[:, None])
+    assert min(found.participant_auc, found.null_mean) > 0.7
+    assert found.p > 0.05
+    assert max(found.auc_adjusted, found.auc_new_site) < 0.62
+
+
+@pytest.mark.parametrize("kind", ["participants", "twins", "tasks"])
+def test_with_unrelated_labels_p_is_uniform(kind, monkeypatch):
+    monkeypatch.setattr(classification, "_BOOTSTRAPS", 5)
+    rng, pairs, p = np.random.default_rng(0), np.arange(24) // 2, []
+    design = {
+        "participants": design_of(np.arange(24) % 2),
+        "twins": design_of(pairs % 2, families=pairs),
+        "tasks": design_of(np.arange(24) % 2, participants=pairs),
+    }[kind]
+    for seed in range(200):
+        centres = rng.standard_normal((24, 3)) + (kind != "participants") * 2 * rng.standard_normal((12, 3))[pairs]
+        p.append(classify(design, windows_around(centres, rng), seed, permutations=39, repeats=1).p)
+    assert np.mean(np.array(p) <= 0.05) < 0.1
+    assert np.mean(p) == pytest.approx(0.5, abs=0.07)
+
+
+def test_folds_are_stratified_and_keep_relatives_together():
+    families = np.arange(40) // 2
+    folds = list(design_of(families % 2, families=families).folds(np.random.default_rng(0)))
+    assert np.sum(folds, axis=0).tolist() == [1] * 40
+    for test in folds:
+        assert set(families[test]).isdisjoint(families[~test])
+        assert np.mean(families[test] % 2) == 0.5
+
+
+def test_wfnc_is_pearsons_over_the_kept_samples():
+    values, kept = np.random.default_rng(0).standard_normal((1, 20, 4)), np.arange(20)[None] > 2
+    values[:, :, 3] = 0
+    expected = np.zeros((4, 4))
+    expected[:3, :3] = np.corrcoef(values[0, 3:, :3].T)
+    assert window_correlations(values, kept)[0] == pytest.approx(expected[np.triu_indices(4, 1)])

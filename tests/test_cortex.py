@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from bids_manifold.cortex import parcels, templates
+from bids_manifold.cortex.smoothing import smooth
+
+
+def test_smoothed_noise_measures_six_millimetres():
+    """Forman's estimate, from the correlation between neighbours, as wb_command -metric-estimate-fwhm makes it."""
+    coordinates, triangles = templates.mesh("L", "midthickness_MSMAll")
+    cortex = templates.cortex_vertices("L")
+    edges = triangles[np.isin(triangles, cortex).all(axis=1), :2]
+    noise = smooth(np.random.default_rng(0).standard_normal((100, templates.CORTEX_VERTICES), dtype=np.float32))
+    first, second = (noise / noise.std(axis=0)).T[np.searchsorted(cortex, edges.T)]
+    lengths = np.linalg.norm(np.subtract(*coordinates[edges.T]), axis=1)
+    fwhm = lengths.mean() * np.sqrt(-2 * np.log(2) / np.log((first * second).mean()))
+    assert fwhm == pytest.approx(6, abs=0.4)
+
+
+def test_smoothing_keeps_each_hemisphere_to_itself():
+    left = (np.arange(templates.CORTEX_VERTICES) < len(templates.cortex_vertices("L"))).astype(np.float32)
+    assert smooth(left[None])[0] == pytest.approx(left, abs=1e-5)
+
+
+def test_parcels_bear_their_hemisphere_in_their_name():
+    names, vertex_parcels = np.array(parcels.region_names()), parcels.vertex_parcels()
+    left, right = np.split(names[vertex_parcels], [len(templates.cortex_vertices("L"))])
+    assert len(set(names)) == 379
+    assert all(name.startswith("L_") for name in left)
+    assert all(name.startswith("R_") for name in right)
+
+
+def test_region_means_leave_out_unassigned_features():
+    series = np.array([[1.0, 3, np.nan, 5]])
+    assert parcels.region_means(series, np.array([0, 0, -1, 2]), 3).tolist() == [[2, 0, 5]]

@@ -1,0 +1,28 @@
+import re
+
+import pytest
+from support import read
+
+from bids_manifold.demo.command import main
+
+
+def test_the_demo_recovers_what_it_planted(tmp_path, capsys):
+    assert main([str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert "simulated" in printed
+
+    def recovered(what):
+        return [float(value) for value in re.findall(rf"{what} .*?  +\S.*?  +(-?[\d.]+)", printed)]
+
+    assert recovered("mean, movie") == pytest.approx([3, 3], abs=0.5)
+    assert recovered("the repeated clip") == pytest.approx([1, 1], abs=0.2)
+    assert recovered("controls") + recovered("patients") == pytest.approx([0.2, 0.6], abs=0.1)
+    assert recovered("AUC, dsvae")[0] > 0.9
+    assert all(f"{tmp_path / kind / 'group.html'}" in printed for kind in ("regions", "surface"))
+
+    latent = tmp_path / "surface/sub-100001/func/sub-100001_task-rest1_acq-3T_dir-LR_desc-latent_timeseries.tsv"
+    assert read(latent).shape == (130, 257)
+    assert (
+        min(read(path)["reconstruction_r2"].item() for path in tmp_path.glob("surface/sub-*/func/*rest1*stats.tsv"))
+        > 0.7
+    )

@@ -1,0 +1,88 @@
+import shutil
+
+import pytest
+from support import group, read, result, run, source
+
+FRAMES_ONLY = ("--stages", "frames")
+
+
+def test_the_mean_is_the_mean_of_the_participants_tables(finished):
+    mean = read(finished / "out/group/task-movie_desc-mean_timeseries.tsv")
+    expected = sum(read(result(finished, "latent", f"{number:02}", "movie")) for number in range(1, 11)) / 10
+    assert list(mean)[:4] == ["onset", "n_participants", "speed", "z001"]
+    assert mean[expected.columns].to_numpy() == pytest.approx(expected.to_numpy(), abs=1e-5)
+
+
+def test_every_analysis_has_its_rows_and_figure(finished):
+    rows = group(finished, "classification")
+    assert set(zip(rows["target"], rows["features"], strict=True)) == {
+        (target, features) for target in ("group", "task") for features in ("dsvae", "wfnc_pca", "tangent", "nuisance")
+    }
+    assert len(group(finished, "predictions")) == 4 * (10 + 20)
+    assert group(finished, "dimensionality").query("stimulus == 'task-movie'")["p"].min() <= 0.01
+    assert group(finished, "clusters")["n_windows"].sum() == 5 * 2 * 30
+    assert group(finished, "occupancy").groupby(["participant_id", "task"])["fraction"].sum().tolist() == pytest.approx(
+        [1] * 20, abs=1e-5
+    )
+    assert (finished / "out/group.html").read_text().count("<img") == 8
+
+
+def test_missing_stale_and_withdrawn_runs_are_listed_and_the_folder_replaced(study):
+    shutil.rmtree(study / "out/sub-01")
+    shutil.copy(source(study, "04"), source(study, "02"))
+    shutil.rmtree(study / "in/sub-03")
+    assert run(study, "group", "--task-id", "rest", *FRAMES_ONLY) == 0
+    reasons = group(study, "excluded").set_index("run")["reason"].str.partition(":")[0].to_dict()
+    assert reasons == {
+        "sub-01_task-rest": "missing",
+        "sub-02_task-rest": "stale",
+        "sub-03_task-rest": "no longer in the input",
+    }
+    assert set(group(study, "dimensionality")["n_participants"]) == {7}
+    assert len(list((study / "out/group").glob("*.tsv"))) == 3
+
+
+def test_other_trs_and_other_events_are_not_averaged_in(study):
+    for label in ("01", "02"):
+        source(study, label).with_suffix(".json").write_text('{"RepetitionTime": 1.5}')
+    (study / "in/sub-03/func/sub-03_task-movie_events.tsv").write_text("onset\tduration\ttrial_type\n20\t50\tforest\n")
+    assert run(study, "all", *FRAMES_ONLY) == 0
+    averages = group(study, "dimensionality").query("kind == 'average'").set_index("stimulus")["n_participants"]
+    assert averages.to_dict() == {"task-movie": 9, "task-rest_tr-1500ms": 2, "task-rest_tr-2000ms": 8}
+    assert group(study, "excluded")["run"].tolist() == ["sub-03_task-movie"]
+
+
+def test_runs_that_were_cleaned_differently_are_refused(study, capsys):
+    assert run(study, "participant", "--participant-label", "01", "--band", 0.008, 0.2) == 0
+    assert run(study, "group") == 65
+    assert "not cleaned alike" in capsys.readouterr().err
+
+
+def test_sessions_and_runs_shorter_than_a_window_take_part_where_they_can(study):
+    folder = study / "in/sub-01/ses-2/func"
+    folder.mkdir(parents=True)
+    shutil.copy(source(study), folder / "sub-01_ses-2_task-rest_seg-Simulated_timeseries.tsv")
+    read(source(study, "02"))[:25].to_csv(source(study, "02"), sep="\t", index=False)
+    assert run(study, "all", "--task-id", "rest") == 0
+    assert (study / "out/sub-01/ses-2/func/sub-01_ses-2_task-rest_desc-latent_timeseries.tsv").exists()
+    assert len(group(study, "occupancy").query("participant_id == 'sub-01'")) == 2 * 3
+    assert set(group(study, "classification")["n_participants"]) == {9}
+    assert set(group(study, "excluded")["analysis"]) == {"dimensionality", "classification", "clusters"}
+    assert set(read(study / "out/group/task-rest_desc-mean_timeseries.tsv")["n_participants"]) == {8, 9}
+
+
+def test_labels_stay_text(study):
+    label, path = '<script>alert("$\\x$")</script>', study / "in/participants.tsv"
+    read(path).replace("patient", label).to_csv(path, sep="\t", index=False)
+    assert run(study, "group", "--task-id", "rest") == 0
+    page = (study / "out/group.html").read_text()
+    assert "<script>" not in page
+    assert "&lt;script&gt;" in page
+    assert set(group(study, "predictions")["score_for"]) == {label}
+
+
+@pytest.mark.parametrize("option", ["--target", "--case", "--nuisance", "--family"])
+def test_a_mistyped_name_is_refused_and_the_results_stay(study, option, capsys):
+    assert run(study, "group", option, "typo") == 64
+    assert "typo" in capsys.readouterr().err
+    assert (study / "out/group/desc-classification_stats.tsv").exists()

@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+from sklearn.decomposition import PCA
+
+from bids_manifold.cortex.grid import build_grid
+from bids_manifold.models.convolutional import ConvolutionalVAE
+from bids_manifold.models.convolutional_start import start_convolutional
+from bids_manifold.models.dense import DenseVAE, start_dense
+from bids_manifold.models.dsvae import DSVAE, WindowBatch, WindowRows
+from bids_manifold.models.spool import FrameSpool
+from bids_manifold.models.training import Recipe, fit, seeded
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    with seeded(0):
+        yield
+
+
+def small_dsvae():
+    return DSVAE(channels=6, context_size=2, local_size=2, mlp_width=8, gru_width=4, dropout=0.05)
+
+
+def assert_every_parameter_learns(network, batch):
+    network(batch).mean().backward()
+    assert [name for name, parameter in network.named_parameters() if not parameter.grad.any()] == []
+
+
+def test_the_dense_start_is_pca():
+    frames = torch.randn(2000, 30) * torch.linspace(2, 0.2, 30)
+    frames -= frames.mean(dim=0)
+    network = DenseVAE(30, 8)
+    start_dense(network, frames, frames[:0])
+    pca, latents = PCA(8).fit(frames), network.means(frames)
+    assert network.reconstructions(latents).numpy() == pytest.approx(
+        pca.inverse_transform(pca.transform(frames)), abs=0.02
+    )
+    assert np.cov(latents.T) == pytest.approx(np.eye(8), abs=0.01)
+    assert_every_parameter_learns(network, frames)
+
+
+def test_directions_that_training_barely_spans_do_not_explode():
+    network, others = DenseVAE(30, 20), torch.randn(500, 30)
+    start_dense(network, torch.randn(500, 5) @ torch.randn(5, 30) + 1e-3 * torch.randn(500, 30), others[:200])
+    assert network.means(others[200:]).std(dim=0).max() < 1.5
+
+
+def test_the_convolutional_start_is_linear_and_reconstructs_unseen_frames():
+    grid, network = build_grid(), ConvolutionalVAE(59412, 32)
+    network.load_state_dict({name: torch.tensor(array) for name, array in grid._asdict().items()}, strict=False)
+    smooth_images = torch.nn.functional.interpolate(torch.randn(5, 2, 6, 6), size=192, mode="bicubic")
+    frames = torch.randn(48, 5) @ smooth_images.flatten(1)[:, grid.vertex_pixel]
+    start_convolutional(network, frames[:40], frames[40:44])
+
+    unseen = frames[44:]
+    latents = network.means(unseen)
+    assert (network.reconstructions(latents) - unseen).var() < 0.02 * unseen.var()
+    assert torch.allclose(network.means(unseen[:2] - unseen[2:]), latents[:2] - latents[2:], atol=0.02)
+    network.cpu_batch = 1
+    assert torch.allclose(network.means(unseen), latents, atol=1e-4)
+    assert_every_parameter_learns(network, unseen)
+
+
+def test_every_dsvae_parameter_learns():
+    network = small_dsvae()
+    network(WindowBatch(torch.randn(4, 10, 6), torch.ones(4, 10, dtype=torch.bool))).mean().backward()
+    # The prior's GRU runs on zero input.
+    assert [name for name, each in network.named_parameters() if not each.grad.any()] == ["prior_gru.weight_ih_l0"]
+
+
+def test_the_context_ignores_each_channels_offset_and_scale():
+    network, samples, rows = small_dsvae().eval(), torch.randn(30, 6), torch.arange(30).view(3, 10)
+    kept = torch.ones(30, dtype=torch.bool)
+    rescaled = samples * torch.linspace(1, 9, 6) + 5
+    assert torch.allclose(*(network.embed(WindowRows(each, kept, rows)) for each in (samples, rescaled)), atol=1e-4)
+
+
+def test_censored_samples_are_left_out_of_the_loss():
+    network, values, kept = small_dsvae().eval(), torch.randn(4, 10, 6), torch.arange(10).expand(4, 10) != 3
+    spiked = values.clone()
+    spiked[:, 3] += 30
+    with torch.no_grad():
+        plain, censored, counted = (
+            network(WindowBatch(*batch)).mean() for batch in [(values, kept), (spiked, kept), (spiked, kept | True)]
+        )
+    assert censored == pytest.approx(plain, rel=0.1)
+    assert counted > 10 * plain
+
+
+class Constant(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.value = torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, batch):
+        return (batch - self.value).square()
+
+
+def test_training_keeps_the_weights_that_validate_best_and_runs_out_of_patience():
+    network = Constant()
+    curve = fit(network, torch.full((8,), 5.0), torch.ones(8), Recipe(0.1, 8, 100, patience=3), lambda: None)
+    assert network.value.item() == pytest.approx(1, abs=0.06)
+    assert len(curve) == 14
+
+
+def test_the_spool_gives_back_its_frames(tmp_path):
+    frames, rows = torch.randn(9, 5), torch.tensor([8, 0, 3, 3])
+    with (tmp_path / "spool").open("w+b") as file:
+        spool = FrameSpool(file, 5, torch.device("cpu"))
+        spool.append(frames[:4])
+        assert torch.equal(spool[rows[1:]], frames[rows[1:]])
+        spool.append(frames[4:])
+        assert torch.equal(spool[rows], frames[rows])

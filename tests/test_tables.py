@@ -1,0 +1,134 @@
+"""Tables as people save them."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter1d
+
+from bids_manifold.errors import DataError, UsageError
+from bids_manifold.inputs.events import Event, read_events
+from bids_manifold.inputs.participants import Participants
+from bids_manifold.inputs.region_table import read_region_table
+
+VALUES = gaussian_filter1d(np.random.default_rng(0).standard_normal((30, 12)), 2, axis=0).round(4)
+NAMES = tuple(f"Région {number}" for number in range(12))
+TABLE = pd.DataFrame(VALUES, columns=NAMES)
+TSV = TABLE.to_csv(sep="\t", index=False)
+
+
+def saved(folder, text, encoding="utf-8", name="table.tsv"):
+    (folder / name).write_bytes(text.encode(encoding))
+    return folder / name
+
+
+@given(
+    separator=st.sampled_from("\t,; "),
+    decimal=st.sampled_from(".,"),
+    header=st.booleans(),
+    index=st.booleans(),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    blank_lines=st.integers(0, 2),
+)
+def test_a_regional_table_reads_the_same_however_saved(
+    separator, decimal, header, index, line_end, encoding, blank_lines
+):
+    decimal = decimal if separator in "\t;" else "."
+    text = TABLE.to_csv(sep=separator, decimal=decimal, header=header, index=index, lineterminator=line_end)
+    with tempfile.TemporaryDirectory() as folder:
+        values, names = read_region_table(saved(Path(folder), text + line_end * blank_lines, encoding))
+    assert np.array_equal(values, VALUES)
+    assert names == (NAMES if header else None)
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("\t".join(f"#{number}" for number in range(1, 13)), range(1, 13)),
+        ("\t".join(map(str, range(12))), range(12)),
+        ("\t".join(map(str, range(2001, 3201, 100))), range(2001, 3201, 100)),
+        ("# made by a script\n# " + "\t".join("abcdefghijkl"), "abcdefghijkl"),
+        ("My time series\n\n" + "\t".join("abcdefghijkl"), "abcdefghijkl"),
+    ],
+)
+def test_headers_are_not_frames(tmp_path, header, names):
+    values, found = read_region_table(
+        saved(tmp_path, header + "\n" + TABLE.to_csv(sep="\t", index=False, header=False))
+    )
+    assert np.array_equal(values, VALUES)
+    assert found == tuple(map(str, names))
+
+
+@pytest.mark.parametrize("missing", ["n/a", "", "NaN"])
+def test_missing_frames_and_regions_keep_their_place(tmp_path, missing):
+    table = TABLE.copy()
+    table.iloc[[0, 7, -1]] = table.iloc[:, 0] = table.iloc[:, -1] = np.nan
+    values, names = read_region_table(saved(tmp_path, table.to_csv(sep="\t", index=False, na_rep=missing)))
+    assert names == NAMES
+    assert np.array_equal(values[:29], table[:29], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no time series"),
+        (TSV[:-40], "truncated"),
+        (TSV.replace(str(VALUES[4, 4]), "oops"), "'oops'"),
+        (TABLE.T.to_csv(sep="\t"), "one region a row"),
+        (TABLE.T.to_csv(sep="\t", header=False, index=False), "one region a row"),
+        (TABLE.drop(5).to_csv(sep="\t"), "skips some"),
+        ("\0\1\2" * 100, "not a text table"),
+    ],
+)
+def test_a_bad_regional_table_is_refused_with_its_cause(tmp_path, text, cause):
+    with pytest.raises(DataError, match=cause):
+        read_region_table(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "participant_id\tgroup\nsub-01\tcontrol\nsub-02\tpatient\nsub-03\tcontrol\nsub-10\tn/a\n",
+        "\ufeffSubject;Group\r\n1;control\r\n;\r\n2;patient\r\n3;CONTROL \r\n10;-9999\r\n77;control\r\n1;control\r\n",
+        'Our study,,\n\nID,"Notes, if any",GROUP\n01,"a, b",control\n02,,patient\n03,,control\n10,,NA\n',
+    ],
+)
+def test_a_participants_table_reads_the_same_however_saved(tmp_path, text):
+    saved(tmp_path, text, name="participants.tsv")
+    table = Participants(tmp_path, [], ["01", "02", "03", "10", "11"])
+    assert table.column("group") == {"01": "control", "02": "patient", "03": "control"}
+
+
+def test_labels_that_differ_only_by_zeros_are_kept_apart(tmp_path):
+    exact = saved(tmp_path, "participant_id\tgroup\n1\ta\n01\tb\n10\tc\n")
+    assert Participants(tmp_path, [exact], ["01", "1", "10"]).column("group") == {"1": "a", "01": "b", "10": "c"}
+    assert Participants(tmp_path, [exact], ["01"]).column("group") == {"01": "b"}
+    with pytest.raises(DataError, match="could be sub-001 or sub-01"):
+        Participants(tmp_path, [saved(tmp_path, "participant_id\tgroup\n1\ta\n")], ["01", "001"])
+
+
+def test_tables_are_joined_and_contradictions_named(tmp_path):
+    first = saved(tmp_path, "Subject,Age,Group\n100307,26-30,a\n", name="open.csv")
+    second = saved(tmp_path, "Subject,Family_ID,Group\n100307,52_81,b\n", name="restricted.csv")
+    table = Participants(tmp_path, [first, second], ["100307"])
+    assert (table.column("age"), table.column("Family_ID")) == ({"100307": "26-30"}, {"100307": "52_81"})
+    with pytest.raises(DataError, match="both 'a' and 'b'"):
+        table.column("group")
+    with pytest.raises(UsageError, match="no column|has a column 'sex'"):
+        table.column("sex")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "onset\tduration\ttrial_type\n0\t10.5\ta b\n20\tn/a\tn/a\n",
+        "Trial Type;Onset;Duration\r\n;20;\r\na b;0;10,5\r\n;;\r\n",
+    ],
+)
+def test_events_read_the_same_however_saved(tmp_path, text):
+    assert read_events(saved(tmp_path, text)) == (Event(0, 10.5, "a b"), Event(20, 0, ""))

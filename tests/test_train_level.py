@@ -1,0 +1,123 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import changed, model_ids, read, result, run, snapshot, source
+
+from bids_manifold.inputs.discovery import find_runs
+from bids_manifold.levels.sampling import assign_roles, draw_sample
+from bids_manifold.models.store import Model
+from bids_manifold.settings import Settings
+
+
+def training(folder, stage="frames"):
+    return json.loads((folder / "out/model/model.json").read_text())["stages"][stage]["training"]
+
+
+def test_first_use_trains_the_same_model_as_train_does(fresh, finished, capsys):
+    assert run(fresh, "participant", "--participant-label", "03", "--task-id", "movie", "--preset", "quick") == 0
+    assert "trained first, on the whole dataset" in capsys.readouterr().err
+    assert model_ids(fresh) == model_ids(finished)
+    assert [path.name for path in sorted((fresh / "out").glob("sub-*"))] == ["sub-03", "sub-03.html"]
+    assert (training(fresh)["tasks"], training(fresh, "context")["tasks"]) == (["rest"], ["movie", "rest"])
+    assert [len(members) for members in training(fresh)["split"].values()] == [8, 1, 1]
+
+
+def test_jobs_started_together_share_one_model(fresh):
+    command = [sys.executable, "-m", "bids_manifold", fresh / "in", fresh / "out", "participant", "--preset", "quick"]
+    jobs = [subprocess.Popen([*command, "--stages", "frames", "--nprocs", "1", "--shard", f"{n}/3"]) for n in range(3)]
+    assert [job.wait(timeout=300) for job in jobs] == [0, 0, 0]
+    ids = [json.loads(path.read_text())["ModelID"] for path in (fresh / "out").rglob("*latent_timeseries.json")]
+    assert ids == [model_ids(fresh)["frames"]] * 20
+    assert [path.name for path in (fresh / "out").glob(".*")] == [".bidsignore"]
+
+
+def test_the_loser_of_a_race_leaves_the_winners_model(study):
+    before, model = snapshot(study), Model.load(study / "out/model")
+    Model(model.description, {"frames": b"other"}).publish(study / "out/model", replace=False)
+    assert not changed(before, snapshot(study))
+
+
+@pytest.mark.parametrize("level", ["train", "participant", "group"])
+def test_a_setting_that_contradicts_the_model_is_named(study, level, capsys):
+    before = snapshot(study)
+    assert run(study, level, "--latent-size", 8, *["--overwrite"] * (level != "train")) == 64
+    assert "--latent-size 40, not 8" in capsys.readouterr().err
+    assert not changed(before, snapshot(study))
+
+
+@pytest.mark.parametrize("stages", [[], ["--stages", "context"]])
+def test_changing_one_stage_recomputes_only_that_stage(study, stages, brief_training, capsys):
+    before, ids = snapshot(study / "out"), model_ids(study)
+    assert run(study, "train", "--overwrite", "--preset", "quick", "--context-size", 3, *stages) == 0
+    assert "frame encoder" not in capsys.readouterr().err
+    assert [model_ids(study)[stage] == ids[stage] for stage in ("frames", "context")] == [True, False]
+
+    assert run(study, "group") == 65
+    assert "Run train once" in capsys.readouterr().err
+    assert run(study, "participant", "--participant-label", "01") == 0
+    kinds = {name.partition("desc-")[2].partition("_")[0] for name in changed(before, snapshot(study / "out"))}
+    assert kinds == {"", "context", "quality"}
+    assert list(read(result(study, "context"))) == ["onset", "duration", "c1", "c2", "c3"]
+    assert read(result(study, "quality"))["reconstruction_r2"].item() > 0.9
+
+
+def test_a_model_from_elsewhere_is_copied_and_another_refused(fresh, finished, study, brief_training):
+    assert run(fresh, "participant", "--model", finished / "out/model", "--participant-label", "01") == 0
+    assert model_ids(fresh) == model_ids(finished)
+    assert result(fresh, "latent").read_text() == result(finished, "latent").read_text()
+    assert run(study, "train", "--overwrite", "--preset", "quick", "--stages", "context", "--seed", 1) == 0
+    assert run(fresh, "participant", "--model", study / "out/model") == 64
+
+
+def test_a_namesake_in_another_dataset_was_not_trained_on(fresh, finished):
+    first, second = training(finished)["split"]["train"][:2]
+    shutil.copy(source(fresh, second), source(fresh, first))
+    assert run(fresh, "participant", "--model", finished / "out/model", "--participant-label", first, second) == 0
+    assert [read(result(fresh, "quality", label))["in_training"].item() for label in (first, second)] == [False, True]
+
+
+def test_a_damaged_or_newer_model_is_refused(study, capsys):
+    weights, description = study / "out/model/frames.safetensors", study / "out/model/model.json"
+    weights.write_bytes(weights.read_bytes()[:-4])
+    assert run(study, "participant") == 65
+    assert "frames.safetensors" in capsys.readouterr().err
+    description.write_text(description.read_text().replace('"format_version": 1', '"format_version": 2'))
+    assert run(study, "participant") == 65
+    assert "newer format" in capsys.readouterr().err
+
+
+def test_a_model_refuses_another_atlas(study, capsys):
+    for path in (study / "in").rglob("*seg-Simulated*"):
+        path.rename(path.with_name(path.name.replace("Simulated", "Other")))
+    assert run(study, "participant") == 65
+    assert "(Simulated), but the runs are regions (Other)" in capsys.readouterr().err
+
+
+def test_a_bad_run_does_not_stop_training(fresh, brief_training, capsys):
+    for task in ("rest", "movie"):
+        read(source(fresh, "01", task)).iloc[:, :30].to_csv(source(fresh, "01", task), sep="\t", index=False)
+    assert run(fresh, "all", "--preset", "quick", "--stages", "frames") == 65
+    assert "lacks ROI31" in capsys.readouterr().err
+    assert len(list((fresh / "out").glob("sub-*.html"))) == 9
+    assert (fresh / "out/group.html").exists()
+
+
+def test_one_participant_is_enough(fresh, brief_training):
+    assert run(fresh, "all", "--preset", "quick", "--participant-label", "01") == 0
+    assert (training(fresh)["holdout"], training(fresh)["examples"]) == ("run ends", 120)
+    assert (fresh / "out/group.html").read_text().count("eft out. It needs") >= 3
+
+
+def test_relatives_share_a_role_and_the_sample_is_bounded(finished):
+    dataset = find_runs(finished / "in", Settings())
+    family_of = {label: str(number // 2) for number, label in enumerate(dataset.participants)}
+    roles = assign_roles(dataset, family_of, seed=0)
+    assert len({(family_of[label], role) for label, role in roles.items()}) == 5
+    sample = draw_sample(dataset.runs, roles, limit=7, seed=0)
+    assert [len({run.participant for run in runs}) for runs in sample.runs.values()] == [6, 1]
+    assert {run.participant for _, run in sample.role_runs()}.isdisjoint(sample.test)
+    assert list(sample.parts("train", np.ones(200, bool))) == [("train", slice(None))]
