@@ -4,7 +4,6 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from bids_manifold.analyses import classification
 from bids_manifold.analyses.classification import Features, classify
 from bids_manifold.analyses.connectivity import window_correlations
 from bids_manifold.analyses.design import Design
@@ -56,8 +55,7 @@ def test_a_label_that_differs_only_by_site_is_not_significant():
 
 
 @pytest.mark.parametrize("kind", ["participants", "twins", "tasks"])
-def test_with_unrelated_labels_p_is_uniform(kind, monkeypatch):
-    monkeypatch.setattr(classification, "_BOOTSTRAPS", 5)
+def test_with_unrelated_labels_p_is_uniform(kind):
     rng, pairs, p = np.random.default_rng(0), np.arange(24) // 2, []
     design = {
         "participants": design_of(np.arange(24) % 2),
@@ -66,7 +64,7 @@ def test_with_unrelated_labels_p_is_uniform(kind, monkeypatch):
     }[kind]
     for seed in range(200):
         centres = rng.standard_normal((24, 3)) + (kind != "participants") * 2 * rng.standard_normal((12, 3))[pairs]
-        p.append(classify(design, windows_around(centres, rng), seed, permutations=39, repeats=1).p)
+        p.append(classify(design, windows_around(centres, rng), seed, permutations=39, repeats=1, bootstraps=5).p)
     assert np.mean(np.array(p) <= 0.05) < 0.1
     assert np.mean(p) == pytest.approx(0.5, abs=0.07)
 

@@ -40,7 +40,9 @@ def checkpoint(tmp_path):
 def test_a_published_checkpoint_gives_the_authors_values_through_the_command_line(tmp_path, checkpoint):
     assert run(tmp_path, "all", "--frame-weights", checkpoint, "--clean", "none") == 0
     golden = np.load(GOLDEN / "network.npz")
-    assert read(result(tmp_path, "latent")).filter(like="z").to_numpy() == pytest.approx(golden["mean"], abs=1e-4)
+    assert read(result(tmp_path, "latent", "100001")).filter(like="z").to_numpy() == pytest.approx(
+        golden["mean"], abs=1e-4
+    )
 
     network = Model.load(tmp_path / "out/model").network("frames", torch.device("cpu"))
     with torch.no_grad():

@@ -68,7 +68,7 @@ def test_sessions_and_runs_shorter_than_a_window_take_part_where_they_can(study)
     assert len(group(study, "occupancy").query("participant_id == 'sub-01'")) == 2 * 3
     assert set(group(study, "classification")["n_participants"]) == {9}
     assert set(group(study, "excluded")["analysis"]) == {"dimensionality", "classification", "clusters"}
-    assert set(read(study / "out/group/task-rest_desc-mean_timeseries.tsv")["n_participants"]) == {8, 9}
+    assert set(read(study / "out/group/task-rest_desc-mean_timeseries.tsv")["n_participants"]) == {9, 10}
 
 
 def test_labels_stay_text(study):

@@ -82,7 +82,8 @@ def test_censored_samples_are_left_out_of_the_loss():
     spiked[:, 3] += 30
     with torch.no_grad():
         plain, censored, counted = (
-            network(WindowBatch(*batch)).mean() for batch in [(values, kept), (spiked, kept), (spiked, kept | True)]
+            network(WindowBatch(*batch)).mean().item()
+            for batch in [(values, kept), (spiked, kept), (spiked, kept | True)]
         )
     assert censored == pytest.approx(plain, rel=0.1)
     assert counted > 10 * plain

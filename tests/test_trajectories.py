@@ -46,14 +46,14 @@ def test_a_planted_response_is_found_whatever_the_order_and_rotation():
     )
     assert dimensionality.components(first.curve) == pytest.approx(2, abs=0.4)
     assert first.curve == pytest.approx(second.curve, abs=1e-5)
-    assert first.p == second.p == 1 / 200
+    assert max(first.p, second.p) <= 0.01
 
 
 @pytest.mark.parametrize("censored", [False, True])
 def test_without_a_shared_response_p_is_uniform(censored):
     rng = np.random.default_rng(0)
     p = np.array(
-        [dimensionality.average_dimensionality(list(cohort(rng, 0, censored)), 2, rng, 39).p for _ in range(200)]
+        [dimensionality.average_dimensionality(list(cohort(rng, 0, censored)), 2, rng, 39, 0).p for _ in range(200)]
     )
     assert np.mean(p <= 0.05) < 0.1
     assert p.mean() == pytest.approx(0.5, abs=0.07)

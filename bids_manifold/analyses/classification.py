@@ -17,7 +17,7 @@ from bids_manifold.analyses.discriminant import fit_discriminant, whitened
 
 REPEATS = 10
 PERMUTATIONS = 999
-_BOOTSTRAPS = 1000
+BOOTSTRAPS = 1000
 
 
 class Features(NamedTuple):
@@ -98,9 +98,9 @@ class _CrossValidation:
         return float(svm.score(self.values[tested], labels[tested]))
 
 
-def _interval(design: Design, scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _interval(design: Design, scores: np.ndarray, bootstraps: int, rng: np.random.Generator) -> np.ndarray:
     families = design.families.max() + 1
-    draws = rng.multinomial(families, np.full(families, 1 / families), _BOOTSTRAPS)[:, design.families]
+    draws = rng.multinomial(families, np.full(families, 1 / families), bootstraps)[:, design.families]
     resamples = (np.repeat(np.arange(len(copies)), copies) for copies in draws)
     return np.nanpercentile([_auc(scores[:, units], design.labels[units]) for units in resamples], [2.5, 97.5])
 
@@ -113,6 +113,7 @@ def classify(
     held_out: Iterable[str] = (),
     permutations: int = PERMUTATIONS,
     repeats: int = REPEATS,
+    bootstraps: int = BOOTSTRAPS,
 ) -> Classification:
     """`nuisance` is runs × columns; `held_out` names the test set. One seed gives every feature set the same folds."""
     rng = np.random.default_rng(seed)
@@ -133,7 +134,7 @@ def classify(
         columns = np.column_stack([np.ones(len(nuisance)), nuisance])[features.run]
         total = sum(validation.predict(folds, labellings[:1], columns)[0][0] for folds in partitions)
         adjusted = float(_auc(np.asarray(total), design.labels))
-    low, high = _interval(design, scores[0], rng)
+    low, high = _interval(design, scores[0], bootstraps, rng)
     return Classification(
         window_balanced_accuracy=float(np.mean(accuracies)),
         participant_auc=float(aucs[0]),

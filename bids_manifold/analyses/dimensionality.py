@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,10 @@ from bids_manifold.errors import UnsupportedAnalysisError
 VARIANCE_SHARE = 0.9
 # Filtering disturbs both ends of everyone's run alike, which would pass for a shared response.
 MARGIN_SECONDS = 30
-NULL_SAMPLES = 999
+FLIPS = 999
+SHIFTS = 100
+_SIGN_BITS = 10  # about as many patterns of signs as FLIPS
+_FLIPS_AT_ONCE = 50
 _MIN_FRAMES = 20
 
 
@@ -61,39 +64,72 @@ def individual_covariance(trajectories: Sequence[np.ndarray], tr: float) -> tupl
     return total / counted.sum(), counted
 
 
-def average_dimensionality(
-    trajectories: Sequence[np.ndarray], tr: float, rng: np.random.Generator, null_samples: int = NULL_SAMPLES
-) -> AverageDimensionality:
-    """The participant-averaged trajectory against averages in which each participant is shifted circularly in time.
-
-    Values are shifted through a participant's own usable frames, so each frame keeps its members in the null.
-    """
+def _aligned(trajectories: Sequence[np.ndarray], tr: float) -> tuple[np.ndarray, np.ndarray]:
+    """Participants × frames × latents, 0 where absent, and who is present, over the frames that half of them have."""
     inner = [_inner_frames(trajectory, tr) for trajectory in trajectories]
     attendance = np.bincount(np.concatenate(inner), minlength=1)
     shared = attendance >= max(2, attendance.max() / 2)
-    row_of_frame = np.cumsum(shared) - 1
-    members, counts = [], np.zeros(shared.sum())
-    for trajectory, frames in zip(trajectories, inner, strict=True):
-        if len(frames := frames[shared[frames]]) >= _MIN_FRAMES:
-            values, rows = trajectory[frames].astype(np.float32), row_of_frame[frames]
-            unbroken = rows[-1] - rows[0] + 1 == len(rows)
-            members.append((values - values.mean(axis=0), slice(rows[0], rows[-1] + 1) if unbroken else rows))
-            counts[rows] += 1
+    members = [(each, frames[shared[frames]]) for each, frames in zip(trajectories, inner, strict=True)]
+    members = [(each, frames) for each, frames in members if len(frames) >= _MIN_FRAMES]
     if len(members) < 2:
         raise _too_short("two participants")
-    # Dividing by √n gives every frame the same noise, however many were censored in it.
-    scale = (1 / np.sqrt(counts.clip(min=1))).astype(np.float32)[:, None]
+    row_of_frame = np.cumsum(shared) - 1
+    values = np.zeros((len(members), shared.sum(), trajectories[0].shape[1]), np.float32)
+    present = np.zeros(values.shape[:2], bool)
+    for number, (trajectory, frames) in enumerate(members):
+        values[number, row_of_frame[frames]] = trajectory[frames] - trajectory[frames].mean(axis=0)
+        present[number, row_of_frame[frames]] = True
+    return values, present
 
-    def curve_of(shifts: np.ndarray) -> np.ndarray:
-        total = np.zeros((len(counts), trajectories[0].shape[1]), np.float32)
-        for (values, rows), shift in zip(members, shifts, strict=True):
-            total[rows] += np.roll(values, shift, axis=0)
-        total *= scale
-        total -= total.mean(axis=0)
-        return variance_curve(total.T @ total)
 
-    lengths = np.array([len(values) for values, _ in members])
-    observed = curve_of(np.zeros_like(lengths))
-    null = np.array([components(curve_of(rng.integers(lengths))) for _ in range(null_samples)])
-    p = (1 + np.sum(null <= components(observed))) / (1 + null_samples)
-    return AverageDimensionality(observed, null, float(p), len(members))
+def _scatter(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of sums over participants, … × frames × latents. Over √n, each frame has the same noise, whoever is absent."""
+    scaled = totals / np.sqrt(counts.clip(min=1), dtype=np.float32)[:, None]
+    scaled -= scaled.mean(axis=-2, keepdims=True)
+    return scaled.mT @ scaled
+
+
+def _shifted_components(values: np.ndarray, present: np.ndarray, rng: np.random.Generator) -> float:
+    total, counts = np.zeros_like(values[0]), np.zeros(present.shape[1], int)
+    for own, mask, shift in zip(values, present, rng.integers(len(total), size=len(values)), strict=True):
+        total += np.roll(own, shift, axis=0)
+        counts += np.roll(mask, shift)
+    return components(variance_curve(_scatter(total, counts)))
+
+
+def _sign_flip_p(values: np.ndarray, present: np.ndarray, tr: float, rng: np.random.Generator, flips: int) -> float:
+    """Without a shared response, a participant's trajectory is as likely as its negative, gaps and all.
+
+    A few participants have too few patterns of signs, so their runs are cut into distant stretches that flip apart.
+    """
+    participants, frames, size = values.shape
+    gap = math.ceil(MARGIN_SECONDS / tr)
+    count = max(min(math.ceil(_SIGN_BITS / (participants - 1)), (frames + gap) // (3 * gap)), 1)
+    edges = np.linspace(0, frames + gap, count + 1).astype(int)
+    stretches = [slice(start, stop - gap) for start, stop in pairwise(edges)]
+    signs = rng.choice(np.array([-1, 1], np.float32), (flips + 1, count, participants))
+    signs[0] = 1
+
+    statistics = []
+    for batch in np.array_split(signs, math.ceil(len(signs) / _FLIPS_AT_ONCE)):
+        scatter = np.zeros((len(batch), size, size), np.float32)
+        for number, stretch in enumerate(stretches):
+            totals = batch[:, number] @ values[:, stretch].reshape(participants, -1)
+            scatter += _scatter(totals.reshape(len(batch), -1, size), present[:, stretch].sum(axis=0))
+        statistics += [components(variance_curve(each)) for each in scatter]
+    return float(np.mean(np.array(statistics) <= statistics[0] + 1e-6))
+
+
+def average_dimensionality(
+    trajectories: Sequence[np.ndarray], tr: float, rng: np.random.Generator, flips: int = FLIPS, shifts: int = SHIFTS
+) -> AverageDimensionality:
+    """The participant-averaged trajectory, beside averages in which each participant is shifted circularly in time.
+
+    The shifts show what averaging alone would give, but they make no valid test: they scatter the run's ends and gaps,
+    which adds dimensions, and so reject too often. The p comes from flipping signs.
+    """
+    values, present = _aligned(trajectories, tr)
+    curve = variance_curve(_scatter(values.sum(axis=0), present.sum(axis=0)))
+    p = _sign_flip_p(values, present, tr, rng, flips)
+    null = np.array([_shifted_components(values, present, rng) for _ in range(shifts)])
+    return AverageDimensionality(curve, null, p, len(values))

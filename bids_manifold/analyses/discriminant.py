@@ -24,7 +24,7 @@ class Discriminant(NamedTuple):
 
 
 def whitened(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Standardise and whiten samples × features by the samples that have weight. A participant's weights add up to 1."""
+    """Standardise and whiten samples × features by those that have weight. A participant's weights add up to 1."""
     training = weights > 0
     shares = weights[training] / weights.sum()
     centred = values - shares @ values[training]

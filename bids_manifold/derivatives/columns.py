@@ -38,7 +38,7 @@ _COLUMNS = {
     "n_components": "Components for 90% of the variance, interpolated.",
     "fraction_of_rest": "n_components over that of the individual covariance of all rest runs.",
     "dimensionality.null_mean": "Mean n_components after shifting each participant circularly in time.",
-    "dimensionality.p": "One-sided p that the average has fewer components than its null.",
+    "dimensionality.p": "One-sided p that the average has fewer components than with participants' signs flipped.",
     "q": "p corrected for the false discovery rate over the rows of this table.",
     "target": "What was classified.",
     "features": "dsvae: context embeddings. wfnc_pca: window correlations, reduced to the same size. tangent: each "

@@ -1,5 +1,6 @@
 """CIFTI-2 dense time series on the fsLR-32k mesh."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,13 @@ _CORTICES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RI
 
 
 def _open(path: Path) -> tuple[ArrayProxy, SeriesAxis, BrainModelAxis]:
+    with reading(path):
+        status = path.stat()
+    return _parse(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=1)  # half a second of XML, needed for the TR and again for the values
+def _parse(path: Path, size: int, modified: int) -> tuple[ArrayProxy, SeriesAxis, BrainModelAxis]:
     with reading(path), path.open("rb") as file:
         try:
             # Not nibabel.load, which refuses the many real files whose pixdim is all zero.
@@ -31,7 +39,6 @@ def _open(path: Path) -> tuple[ArrayProxy, SeriesAxis, BrainModelAxis]:
                     f"{path}: a CIFTI-1 file. Convert it: wb_command -file-convert -cifti-version-convert IN 2 OUT"
                 ) from error
             raise DataError(f"{path}: not a readable CIFTI-2 file; it may be truncated. Download it again.") from error
-        size = path.stat().st_size
     if not (isinstance(series, SeriesAxis) and isinstance(brain, BrainModelAxis)):
         raise DataError(f"{path}: not a dense time series (time × grayordinates). Leave it out.")
     if not 0 < values.shape[0] <= MAX_FRAMES:

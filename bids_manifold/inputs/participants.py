@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_manifold.console import log, some
-from bids_manifold.errors import DataError, MissingInputError, UsageError
+from bids_manifold.errors import DataError, UsageError
 from bids_manifold.inputs.hcp import SUBJECT
 from bids_manifold.inputs.tables import column_key, is_missing, read_columns, to_number
 
@@ -32,7 +32,7 @@ def _match_ids(ids: list[str], labels: Sequence[str], path: Path) -> list[str | 
         if len(choices) > 1:
             raise DataError(f"{path}: the id {each!r} could be sub-{' or sub-'.join(choices)}. Write it in full.")
         matched.append(choices[0] if choices else None)
-    if not any(matched):
+    if ids and not any(matched):
         raise DataError(f"{path}: none of its ids ({some(ids, 3)}) names a participant with scans ({some(labels, 3)}).")
     return matched
 
@@ -47,9 +47,6 @@ class Participants:
     """Several tables, joined on the participant. Headings match whatever their case and punctuation."""
 
     def __init__(self, root: Path, files: Sequence[Path], labels: Sequence[str]) -> None:
-        for path in files:
-            if not path.is_file():
-                raise MissingInputError(f"{path}: no such file. Check --participants-file.")
         usual = (root / f"participants.{extension}" for extension in ("tsv", "csv"))
         self.files = list(files) or [path for path in usual if path.exists() or path.is_symlink()][:1]
         self._cells: dict[str, list[tuple[str, str, Path]]] = defaultdict(list)

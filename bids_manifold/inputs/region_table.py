@@ -102,6 +102,8 @@ def read_region_table(path: Path) -> tuple[np.ndarray, tuple[str, ...] | None]:
         or (header and not header[0] and np.isnan(values[:, 0]).all())
     ):
         values, header = values[:, 1:], header and header[1:]
+    if values.shape[1] < 2:
+        raise DataError(f"{path}: has one column of values. Give it a column a region, separated by tabs.")
     if (not header or all(map(str.isdecimal, header))) and _looks_transposed(values):
         raise transposed
     return values, _distinct(header) if header else None

@@ -87,7 +87,7 @@ def column_key(name: str) -> str:
 
 
 def read_columns(path: Path, anchors: Collection[str]) -> dict[str, list[str]]:
-    """A table's columns by `column_key`. Its header is the first row with one of `anchors`, so titles may precede it."""
+    """A table's columns by `column_key`. The header is the first row with one of `anchors`; titles may precede it."""
     rows = [row for row in read_rows(path) if any(row)]
     keys = [[column_key(cell) for cell in row] for row in rows]
     wanted = {column_key(anchor) for anchor in anchors}

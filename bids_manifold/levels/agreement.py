@@ -49,7 +49,8 @@ def adopt(description: Description, folder: Path, settings: Settings, dataset: D
 def cleaning_differences(description: Description, settings: Settings) -> list[str]:
     """Allowed, since runs that were cleaned elsewhere need --clean none whatever the model's own runs needed."""
     return [
-        f"The model was trained with {flag(name)} {as_typed(description.cleaning[name])}; these runs get {as_typed(value)}."
+        f"The model was trained with {flag(name)} {as_typed(description.cleaning[name])}; "
+        f"these runs get {as_typed(value)}."
         for name, value in settings.pick(CLEANING).items()
         if value != description.cleaning[name]
     ]

@@ -59,7 +59,7 @@ def obtain_model(
         model = Model.load(folder)
         if model.description.model_ids != given.description.model_ids:
             raise UsageError(
-                f"{folder}: is not the model in --model {settings.model}, and latents of two models cannot be compared. "
+                f"{folder}: is not the model in --model {settings.model}, and two models' latents do not compare. "
                 "Use a new output folder, or replace it with train --overwrite --model."
             )
         return model, set(model.description.stages)

@@ -53,7 +53,7 @@ class Sample:
         return [(role, run) for role in ROLES for run in self.runs[role]]
 
     def parts(self, role: str, kept: np.ndarray, shortest: int = 0) -> Iterator[tuple[str, slice]]:
-        """With too few participants the end of each run validates. Parts are cleaned apart, or the filter would leak."""
+        """With too few participants the end of each run validates. Clean the parts apart, or the filter leaks."""
         cut = len(kept) - max(math.ceil(_END_SHARE * len(kept)), shortest)
         if self.by_run_ends and cut >= len(kept) / 2 and min(kept[:cut].sum(), kept[cut:].sum()) >= 2 * MIN_FRAMES:
             yield "train", slice(cut)

@@ -84,7 +84,10 @@ def train(
     failures: Failures,
     previous: Model | None,
 ) -> tuple[Model, set[str]]:
-    """The model, and the stages trained. `previous` keeps each stage that is not asked for, or that alone is unchanged."""
+    """The model, and the stages that were trained.
+
+    A stage of `previous` stays if it is not asked for, or if it is unchanged while the other is not.
+    """
     space, cleaning = _input_space(dataset), settings.pick(CLEANING)
     samples = _samples(dataset, space, settings)
     stages, weights = {}, {}

@@ -18,7 +18,7 @@ def read_checkpoint(path: Path, features: int) -> ConvolutionalVAE:
     except Exception as error:  # torch.load raises whatever its unpickler meets
         raise DataError(
             f"{path}: not a checkpoint of the convolutional VAE ({type(error).__name__}). --frame-weights takes a "
-            "torch.save of {state_dict, epoch, optimizer} that holds only tensors and numbers; was the download complete?"
+            "torch.save of {state_dict, epoch, optimizer} with only tensors and numbers. Download it again."
         ) from error
     if not all(weight.isfinite().all() for weight in network.parameters()):
         raise DataError(f"{path}: some weights are NaN or infinite. Use an earlier checkpoint.")

@@ -47,7 +47,13 @@ class FrameVAE(nn.Module, ABC):
     @torch.inference_mode()
     def _in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
         size = self.cpu_batch if rows.device.type == "cpu" else max(self.cpu_batch, 128)
-        return torch.cat([function(batch) for batch in rows.split(size)])
+        first = function(rows[:size])
+        # One block for all: small results kept between large activations would fragment the heap by hundreds of MB.
+        results = first.new_empty((len(rows), first.shape[1]))
+        results[:size] = first
+        for start in range(size, len(rows), size):
+            results[start : start + size] = function(rows[start : start + size])
+        return results
 
 
 def second_moment(batches: Iterable[Tensor]) -> Tensor:
@@ -63,11 +69,12 @@ def second_moment(batches: Iterable[Tensor]) -> Tensor:
 
 def principal_axes(covariance: Tensor, count: int) -> Tensor:
     """The `count` leading eigenvectors, as rows, each with its largest loading positive."""
+    device, covariance = covariance.device, covariance.cpu()  # Metal has neither float64 nor these factorisations
     if len(covariance) > 8 * count:
         axes = torch.svd_lowrank(covariance, q=2 * count, niter=4)[0][:, :count].T
     else:
         axes = torch.linalg.eigh(covariance.double())[1].flip(1)[:, :count].T.float()
-    return axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
+    return (axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()).to(device)
 
 
 class ProbabilisticPCA(NamedTuple):

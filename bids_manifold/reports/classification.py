@@ -57,7 +57,7 @@ def _warnings(target: str, rows: pd.DataFrame) -> Iterator[str]:
     if "nuisance" in rows.index and rows.loc["nuisance", "ci_low"] > 0.5:
         yield f"The nuisance columns alone predict {target}. Rely on auc_adjusted, from which they are regressed out."
     if rows["n_participants"].iloc[0] < _FEW_PARTICIPANTS:
-        yield f"With fewer than {_FEW_PARTICIPANTS} participants, the intervals for {target} may be too narrow. Rely on q."
+        yield f"With fewer than {_FEW_PARTICIPANTS} participants, {target}'s intervals may be too narrow. Rely on q."
 
 
 def classification_section(table: pd.DataFrame, classes: Mapping[str, Sequence[str]], notes: Sequence[str]) -> Section:

@@ -22,7 +22,7 @@ class Spectrum(NamedTuple):
 
 
 @pictured(
-    "The mean trajectory's leading principal components, and its speed. Vertical lines are event onsets. The speed also "
+    "The mean trajectory's leading principal components, and its speed. Vertical lines are events. The speed also "
     "rises where fewer participants (grey) stand behind the mean, and is disturbed by filtering at the run's ends."
 )
 def _mean_picture(stimulus: str, series: MeanSeries, events: Sequence[Event]) -> Figure:
@@ -80,6 +80,7 @@ def dimensionality_section(table: pd.DataFrame, spectra: Mapping[str, Spectrum],
     ]
     text = (
         "Averaging lowers the number of components by itself, so each mean is compared with means of the same "
-        "participants, each shifted circularly in time."
+        "participants, each shifted circularly in time (the null). The p comes from flipping participants' signs, "
+        "which stays valid when runs have gaps."
     )
     return Section("Dimensionality", [text, *findings, *notes], pictures=[_spectra_picture(spectra)], table=table)

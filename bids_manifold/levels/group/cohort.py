@@ -79,8 +79,8 @@ def _refuse_mixtures(members: list[Member], description: Description) -> None:
     foreign = [each.run.name for each in members if not each.record.model_ids.items() <= description.model_ids.items()]
     if foreign:
         raise DataError(
-            f"{counted(len(foreign), 'run')} carry another ModelID than model/ does ({some(foreign, 3)}), and latents of "
-            "two models cannot be compared. Run train once, then participant for everyone with that --model."
+            f"{counted(len(foreign), 'run')} carry another ModelID than model/ does ({some(foreign, 3)}), and "
+            "latents of two models cannot be compared. Run train once, then participant for everyone with that --model."
         )
     for name in CLEANING:
         values = {as_typed(member.record.settings[name]): member.run.name for member in members}

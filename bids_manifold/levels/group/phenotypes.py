@@ -12,7 +12,7 @@ from bids_manifold.inputs.tables import column_key, to_number
 from bids_manifold.levels.group.cohort import Cohort, Member
 
 _DIAGNOSES = ("diagnosis", "group", "dx", "dx_group")
-_SITES = ("site", "site_id")
+_SITES = ("site", "site_id", "site_name", "centre", "center")
 _CONTROL = re.compile(
     r"(healthy|normal|typical)?(controls?|ctrl|ctl)|healthy|typical(lydeveloping)?|con|hc|nc|cn|tc|tdc?"
 )
