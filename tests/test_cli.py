@@ -59,6 +59,11 @@ def test_folders_that_are_missing_or_not_ours_are_refused(fresh):
     assert not changed(before, snapshot(fresh))
 
 
+def test_a_mistyped_target_is_refused_before_training(fresh):
+    assert run(fresh, "all", "--target", "gruop") == 64
+    assert not (fresh / "out").exists()
+
+
 def test_a_dry_run_lists_the_runs_and_writes_nothing(fresh, capsys):
     (fresh / "settings.toml").write_text('task-id = "movie"\nparticipant_label = ["09"]\n')
     options = "--participant_label", "sub-01", "02", "--config", fresh / "settings.toml", "--dry-run"

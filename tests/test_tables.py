@@ -64,7 +64,7 @@ def test_headers_are_not_frames(tmp_path, header, names):
     assert found == tuple(map(str, names))
 
 
-@pytest.mark.parametrize("missing", ["n/a", "", "NaN"])
+@pytest.mark.parametrize("missing", ["n/a", "", "NaN", "#DIV/0!"])
 def test_missing_frames_and_regions_keep_their_place(tmp_path, missing):
     table = TABLE.copy()
     table.iloc[[0, 7, -1]] = table.iloc[:, 0] = table.iloc[:, -1] = np.nan
@@ -77,6 +77,7 @@ def test_missing_frames_and_regions_keep_their_place(tmp_path, missing):
     ("text", "cause"),
     [
         ("", "no time series"),
+        (TSV.replace("\n", "\n" + "\t".join("-" * 12) + "\n", 1), "could be units"),
         (TSV[:-40], "truncated"),
         (TSV.replace(str(VALUES[4, 4]), "oops"), "'oops'"),
         (TABLE.T.to_csv(sep="\t"), "one region a row"),
@@ -119,7 +120,7 @@ def test_tables_are_joined_and_contradictions_named(tmp_path):
     assert (table.column("age"), table.column("Family_ID")) == ({"100307": "26-30"}, {"100307": "52_81"})
     with pytest.raises(DataError, match="both 'a' and 'b'"):
         table.column("group")
-    with pytest.raises(UsageError, match="no column|has a column 'sex'"):
+    with pytest.raises(UsageError, match="has a column 'sex'"):
         table.column("sex")
 
 
@@ -132,3 +133,13 @@ def test_tables_are_joined_and_contradictions_named(tmp_path):
 )
 def test_events_read_the_same_however_saved(tmp_path, text):
     assert read_events(saved(tmp_path, text)) == (Event(0, 10.5, "a b"), Event(20, 0, ""))
+
+
+def test_a_comma_that_could_mark_thousands_is_not_guessed(tmp_path):
+    with pytest.raises(DataError, match="1,248 could mark"):
+        read_events(saved(tmp_path, "onset\tduration\n0\t20\n1,248\t20\n"))
+
+
+def test_stray_typing_makes_no_new_level(tmp_path):
+    path = saved(tmp_path, "id\tsite\n1\tNew York\n2\tnew\u00a0york.\n3\tNew York\n")
+    assert set(Participants(tmp_path, [path], "123").column("site").values()) == {"New York"}

@@ -153,8 +153,8 @@ def find_runs(root: Path, settings: Settings, model_space: tuple[str, str] | Non
 
     if not (surveyed := survey(lambda run: True)):
         raise MissingInputError(
-            f"{root}: holds no runs that can be read. Expected HCP's <subject>/MNINonLinear/Results/<run>/*.dtseries.nii, "
-            "or regional tables named sub-<label>/func/*_timeseries.tsv."
+            f"{root}: holds no runs that can be read. Expected HCP's <subject>/MNINonLinear/Results/<run>/"
+            "*.dtseries.nii, or regional tables named sub-<label>/func/*_timeseries.tsv."
         )
     selected = _selected_participants(everyone, settings, root)
     space = _choose_space(surveyed, settings, model_space)

@@ -40,7 +40,7 @@ def _match_ids(ids: list[str], labels: Sequence[str], path: Path) -> list[str | 
 def level_key(cell: str) -> str:
     """What the spellings of one level share: Control and CONTROL, 1 and 1.0."""
     number = to_number(cell)
-    return " ".join(cell.casefold().split()) if number is None else repr(number)
+    return " ".join(cell.casefold().split()).rstrip(".") if number is None else repr(number)
 
 
 class Participants:

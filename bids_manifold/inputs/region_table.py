@@ -7,7 +7,7 @@ import numpy as np
 
 from bids_manifold.errors import DataError
 from bids_manifold.inputs.run import MAX_FRAMES
-from bids_manifold.inputs.tables import column_key, is_missing, read_rows, to_number, to_numbers
+from bids_manifold.inputs.tables import column_key, is_comment, is_missing, read_rows, to_number, to_numbers
 
 MAX_REGIONS = 2_000
 _INDEX_HEADINGS = frozenset({"", "unnamed0", "index", "frame", "volume", "timepoint", "time", "onset", "t", "tr"})
@@ -15,7 +15,7 @@ _INDEX_HEADINGS = frozenset({"", "unnamed0", "index", "frame", "volume", "timepo
 
 def _is_values(row: list[str]) -> bool:
     numbers = sum(to_number(cell) is not None for cell in row if cell)
-    return not row[0].startswith("#") and (2 * numbers > sum(map(bool, row)) or numbers == len(row))
+    return not is_comment(row) and (2 * numbers > sum(map(bool, row)) or numbers == len(row))
 
 
 def _is_label_numbers(row: list[str], following: list[str]) -> bool:
@@ -38,7 +38,7 @@ def _split_header(rows: list[list[str]], path: Path) -> tuple[list[str] | None, 
         raise DataError(f"{path}: holds no time series; it may be empty or truncated. Copy or export it again.")
     above, body = (
         rows[:start],
-        [row for row in rows[start:] if not row[0].startswith("#") or len(row) == len(rows[start])],
+        [row for row in rows[start:] if not is_comment(row) or len(row) == len(rows[start])],
     )
     while above and not any(above[-1]):
         body.insert(0, above.pop())  # a censored frame, as pandas writes it
@@ -50,7 +50,7 @@ def _split_header(rows: list[list[str]], path: Path) -> tuple[list[str] | None, 
     if len(header) == len(body[0]) - 1:
         header.insert(0, "")  # R leaves its row names without a heading
     if len(header) != len(body[0]):
-        if above[-1][0].startswith("#"):
+        if is_comment(above[-1]):
             return None, body
         raise DataError(f"{path}: has {len(header)} headings over {len(body[0])} columns. Separate both with tabs.")
     return header, body
@@ -91,6 +91,8 @@ def read_region_table(path: Path) -> tuple[np.ndarray, tuple[str, ...] | None]:
     transposed = DataError(f"{path}: seems to hold one region a row. Save it with one frame a row.")
     if all(to_number(row[0]) is None for row in body):
         raise transposed
+    if set(body[0]) == {"-"}:
+        raise DataError(f"{path}: its first row of dashes could be units or a censored frame. Remove it, or write n/a.")
     if len(body) > MAX_FRAMES or len(body[0]) > MAX_REGIONS + 1:
         raise DataError(
             f"{path}: has {len(body):,} rows and {len(body[0]):,} columns; the limits are {MAX_FRAMES:,} frames and "

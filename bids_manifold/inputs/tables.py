@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from bids_manifold.errors import DataError
 from bids_manifold.inputs.run import reading
 
 MAX_TABLE_BYTES = 2**29
-_MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "#n/a", "<na>", ".", "-", "?"})
+_MISSING = frozenset({"", "n/a", "na", "n.a.", "nan", "null", "<na>", ".", "-", "?"})
+_SPREADSHEET_ERRORS = frozenset({"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"})
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _SAMPLED_LINES = 50
 
 
@@ -31,7 +34,7 @@ def read_rows(path: Path) -> list[list[str]]:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise DataError(f"{path}: larger than the limit of {MAX_TABLE_BYTES >> 20} MB for a table.")
         decoded = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
-    if decoded is None or "\0" in (text := str(decoded)):
+    if decoded is None or "\0" in (text := unicodedata.normalize("NFKC", str(decoded))):
         raise DataError(f"{path}: not a text table. Save it as tab-separated UTF-8 text.")
     delimiter = _delimiter(text)
     lines = [line if delimiter else line.replace("\t", " ").strip() + "\n" for line in io.StringIO(text, newline=None)]
@@ -48,7 +51,11 @@ def read_rows(path: Path) -> list[list[str]]:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.lower() in _MISSING
+    return cell.lower() in _MISSING or cell.lower() in _SPREADSHEET_ERRORS
+
+
+def is_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not is_missing(row[0])
 
 
 def to_number(cell: str) -> float | None:
@@ -75,9 +82,12 @@ def to_numbers(rows: list[list[str]], path: Path) -> np.ndarray:
         if None in parsed:
             cell = row[parsed.index(None)]
             raise DataError(f"{path}: {cell[:40]!r}, in row {number} of the values, is not a number. Correct it.")
-    cells = "".join(map("".join, rows))
-    if "," in cells and re.search(r"\d\.\d", cells):
-        raise DataError(f"{path}: its numbers hold both commas and points. Save them without thousands separators.")
+    cells = [cell for row in rows for cell in row if not is_missing(cell)]
+    commas = [cell for cell in cells if "," in cell]
+    if 0 < len(commas) < len(cells) and all(map(_THOUSANDS.fullmatch, commas)):
+        raise DataError(
+            f"{path}: the comma in {commas[0]} could mark decimals or thousands. Use a decimal point alone."
+        )
     return np.array(values, dtype=float)
 
 
@@ -97,7 +107,7 @@ def read_columns(path: Path, anchors: Collection[str]) -> dict[str, list[str]]:
     start = next((number for number in candidates if sum(map(bool, keys[number])) > 1), candidates[0])
     header = keys[start]
     body = [row for row, key in zip(rows[start + 1 :], keys[start + 1 :], strict=True) if key != header]
-    body = [row for row in body if not row[0].startswith("#")]
+    body = [row for row in body if not is_comment(row)]
     if body and all(len(row) == len(header) + 1 and row[-1] for row in body):
         header = ["", *header]  # R leaves its row names without a heading
     for row in body:

@@ -9,6 +9,7 @@ from bids_manifold.derivatives.dataset import check_output_folder, describe_data
 from bids_manifold.errors import DataError, MissingInputError
 from bids_manifold.files import write_file
 from bids_manifold.inputs.discovery import Dataset, find_runs
+from bids_manifold.inputs.participants import Participants
 from bids_manifold.jobs import choose_device
 from bids_manifold.levels.agreement import adopt, cleaning_differences
 from bids_manifold.levels.failures import Failures
@@ -38,6 +39,14 @@ def _find(root: Path, output: Path, level: str, settings: Settings) -> tuple[Dat
     return dataset, None, settings.with_defaults(description.cleaning) if keeps_a_stage else settings
 
 
+def _check_targets(dataset: Dataset, settings: Settings) -> None:
+    """A bad participants table or a mistyped target should not wait for hours of encoding."""
+    table = Participants(dataset.root, settings.participants_file, dataset.participants)
+    for name in settings.target:
+        if name.casefold() != "task":
+            table.column(name)
+
+
 def _train_and_encode(
     dataset: Dataset, output: Path, level: str, settings: Settings, failures: Failures
 ) -> tuple[Description, Settings]:
@@ -61,6 +70,8 @@ def run(root: Path, output: Path, level: str, settings: Settings) -> None:
     check_output_folder(root, output)
     dataset, description, settings = _find(root, output, level, settings)
     failures = Failures()
+    if level == "all":
+        _check_targets(dataset, settings)
     if settings.dry_run:
         for line in plan(dataset, output, level, description, settings, failures):
             print(line)
