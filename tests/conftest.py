@@ -1,10 +1,12 @@
 import shutil
+from dataclasses import replace
 
 import hypothesis
 import pytest
 from support import SMALL_STUDY, run
 
 from bids_manifold.demo.simulation import write_regional_cohort
+from bids_manifold.models.presets import PRESETS
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -34,9 +36,5 @@ def fresh(finished, tmp_path):
 @pytest.fixture
 def brief_training(monkeypatch):
     """For tests of what is trained when, not of how well."""
-    from dataclasses import replace
-
-    from bids_manifold.models.presets import PRESETS
-
     recipe = replace(PRESETS["quick"].context_recipe, epochs=1, steps_per_epoch=2)
     monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], context_recipe=recipe))

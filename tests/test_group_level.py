@@ -1,7 +1,10 @@
 import shutil
 
+import numpy as np
 import pytest
 from support import group, read, result, run, source
+
+from bids_manifold.demo.simulation import Study
 
 FRAMES_ONLY = ("--stages", "frames")
 
@@ -86,3 +89,12 @@ def test_a_mistyped_name_is_refused_and_the_results_stay(study, option, capsys):
     assert run(study, "group", option, "typo") == 64
     assert "typo" in capsys.readouterr().err
     assert (study / "out/group/desc-classification_stats.tsv").exists()
+
+
+def test_tasks_that_differ_only_in_length_are_not_told_apart(fresh, finished):
+    rng, long_study = np.random.default_rng(0), Study(clip_frames=100, response_size=0)
+    for label in (f"{number:02}" for number in range(1, 11)):
+        for task, frames in (("rest", 450), ("movie", 100)):
+            np.savetxt(source(fresh, label, task), long_study.run("rest", "control", rng)[:frames], delimiter="\t")
+    assert run(fresh, "all", "--model", finished / "out/model", "--target", "task") == 0
+    assert group(fresh, "classification").set_index("features").loc["tangent", "p"] > 0.01

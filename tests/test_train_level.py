@@ -2,13 +2,16 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from support import changed, model_ids, read, result, run, snapshot, source
 
+from bids_manifold.demo.simulation import write_surface_cohort
 from bids_manifold.inputs.discovery import find_runs
 from bids_manifold.levels.sampling import assign_roles, draw_sample
+from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.store import Model
 from bids_manifold.settings import Settings
 
@@ -110,6 +113,16 @@ def test_one_participant_is_enough(fresh, brief_training):
     assert run(fresh, "all", "--preset", "quick", "--participant-label", "01") == 0
     assert (training(fresh)["holdout"], training(fresh)["examples"]) == ("run ends", 120)
     assert (fresh / "out/group.html").read_text().count("eft out. It needs") >= 3
+
+
+def test_the_papers_recipe_starts_from_noise(tmp_path, monkeypatch):
+    budget = PRESETS["paper"].frames["surface"]
+    brief = replace(budget, recipe=replace(budget.recipe, batch=4, epochs=1, steps_per_epoch=3, validation_rows=4))
+    monkeypatch.setitem(PRESETS["paper"].frames, "surface", brief)
+    write_surface_cohort(tmp_path / "in", 1)
+    assert run(tmp_path, "train", "--preset", "paper", "--stages", "frames") == 0
+    start, after = (epoch["validation"] for epoch in training(tmp_path)["curve"])
+    assert start > after > 1.5  # a network that decodes nothing scores about 1.8
 
 
 def test_relatives_share_a_role_and_the_sample_is_bounded(finished):

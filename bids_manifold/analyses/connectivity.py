@@ -1,10 +1,12 @@
 """The connectivity features that the context embedding is compared with. None of them sees a label."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.decomposition import PCA
+from sklearn.preprocessing import StandardScaler
 
 # As many as the second paper's input had. The tangent space of hundreds of regions costs minutes and gains nothing.
 TANGENT_COMPONENTS = 53
@@ -37,6 +39,17 @@ def leading_patterns(covariance: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(covariance)[1][:, -TANGENT_COMPONENTS:]
 
 
-def tangent_connectivity(series: Sequence[np.ndarray]) -> np.ndarray:
-    """Runs × features, from each run's frames × components."""
-    return ConnectivityMeasure(kind="tangent", vectorize=True).fit_transform(list(series))
+def segments(frames: np.ndarray, length: int) -> list[np.ndarray]:
+    """Cover frames × regions with evenly spaced stretches of `length`, each z-scored.
+
+    A covariance's bias depends on its number of frames, so whole runs would be told apart by their length alone.
+    """
+    length = min(length, len(frames))
+    starts = np.linspace(0, len(frames) - length, math.ceil(len(frames) / length)).round().astype(int)
+    return [StandardScaler().fit_transform(frames[start : start + length]) for start in starts]
+
+
+def tangent_connectivity(runs: Sequence[Sequence[np.ndarray]]) -> np.ndarray:
+    """Runs × features: the mean over each run's segments, which are frames × components."""
+    vectors = ConnectivityMeasure(kind="tangent", vectorize=True).fit_transform([part for run in runs for part in run])
+    return np.stack([own.mean(axis=0) for own in np.split(vectors, np.cumsum(list(map(len, runs)))[:-1])])

@@ -90,6 +90,7 @@ def _read(run: Run, fd_threshold: float) -> Recording:
     displacement[0] = np.nan
     confounds = None
     if not run.denoised:
-        confounds = np.hstack([motion, change, motion**2, change**2])
+        # Without the squares: in band, HCP's shortest task run has fewer than 24 degrees of freedom.
+        confounds = np.hstack([motion, change])
         kept = ~(displacement > (fd_threshold or np.inf))
     return Recording(cortex, kept, subcortex=subcortex, confounds=confounds, displacement=displacement)

@@ -1,6 +1,7 @@
 """The feature sets that are classified. They are computed once for all targets, and see no label."""
 
 import math
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,14 @@ def _read(member: Member, settings: Settings) -> _Series:
     return _Series(regions[~np.isnan(regions[:, 0])], windows.samples[windows.rows], windows.kept[windows.rows])
 
 
+def _segment_seconds(members: list[Member]) -> float:
+    """A length that nine in ten runs of every task reach, so that one short run does not shorten everyone's."""
+    by_task = defaultdict(list)
+    for member in members:
+        by_task[member.run.task].append(member.record.quality["frames_kept"] * member.record.tr)
+    return min(float(np.quantile(lengths, 0.1, method="higher")) for lengths in by_task.values())
+
+
 def connectivity_features(cohort: Cohort, members: list[Member]) -> dict[str, dict[Member, np.ndarray]]:
     """`wfnc_pca` and `tangent`, each as samples × features for each run. Every run must have a window."""
     rng = np.random.default_rng(cohort.settings.seed)
@@ -42,7 +51,7 @@ def connectivity_features(cohort: Cohort, members: list[Member]) -> dict[str, di
     patterns = connectivity.leading_patterns(covariance)
     del correlations
 
-    wfnc, reduced = {}, []
+    wfnc, reduced, seconds = {}, [], _segment_seconds(members)
     for member in tracked(members, "Computing connectivity"):
         series = _read(member, cohort.settings)
         batches = np.array_split(np.arange(len(series.windows)), math.ceil(4 * len(series.windows) / limit))
@@ -52,6 +61,7 @@ def connectivity_features(cohort: Cohort, members: list[Member]) -> dict[str, di
                 for rows in batches
             ]
         )
-        reduced.append(series.frames @ patterns)
+        parts = connectivity.segments(series.frames, round(seconds / member.record.tr))
+        reduced.append([part @ patterns for part in parts])
     tangent = connectivity.tangent_connectivity(reduced)
     return {"wfnc_pca": wfnc, "tangent": {member: row[None] for member, row in zip(members, tangent, strict=True)}}
