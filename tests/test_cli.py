@@ -30,6 +30,7 @@ def test_help_lists_every_setting_without_importing_the_heavy_libraries():
         (["--latent-size", "41"], 64, "40 regions"),
         (["--device", f"cuda:{torch.cuda.device_count()}"], 64, "CUDA"),
         (["--participant-label", "99"], 18, "no participant 99"),
+        (["--exclude-participant", "1"], 64, "the dataset has 01"),
         (["--task-id", "motor"], 18, "movie, rest"),
         (["--model", "nowhere"], 66, "model.json"),
         (["--frame-weights", "nowhere"], 66, "no such file"),

@@ -66,6 +66,9 @@ def is_selected(entities: Mapping[str, str], settings: Settings) -> bool:
 def _selected_participants(everyone: list[str], settings: Settings, root: Path) -> list[str]:
     if absent := [label for label in settings.participant_label if label not in everyone]:
         raise NoMatchError(f"{root}: has no participant {some(absent)}. It has {some(everyone)}.")
+    for label in set(settings.exclude_participant).difference(everyone):
+        if similar := [other for other in everyone if other.lstrip("0") == label.lstrip("0")]:
+            raise UsageError(f"--exclude-participant {label}: the dataset has {some(similar)}. Type it with its zeros.")
     wanted = set(settings.participant_label or everyone) - set(settings.exclude_participant)
     index, count = settings.shard_position
     return sorted(wanted)[index::count]
