@@ -22,7 +22,7 @@ def _wrap(images: Tensor, rows: int) -> Tensor:
 class ConvolutionalVAE(FrameVAE):
     """The layers bear the names of the published checkpoint. The grid's indices travel with the weights."""
 
-    cpu_batch = 4
+    cpu_batch = 8
     pixel_source: Tensor
     vertex_pixel: Tensor
     mask: Tensor
