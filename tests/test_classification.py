@@ -4,7 +4,7 @@ import pytest
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from bids_manifold.analyses.classification import Features, classify
+from bids_manifold.analyses.classification import Features, _auc, classify
 from bids_manifold.analyses.connectivity import window_correlations
 from bids_manifold.analyses.design import Design
 from bids_manifold.analyses.discriminant import fit_discriminant, whitened
@@ -38,10 +38,23 @@ def test_a_planted_difference_is_found():
     rng, labels = np.random.default_rng(0), np.arange(60) % 2
     features = windows_around(rng.standard_normal((60, 2)) + 2 * labels[:, None], rng)
     found = classify(design_of(labels, sites=np.arange(60) // 20), features, 0, held_out=map(str, range(10)))
-    assert found.participant_auc == pytest.approx(roc_auc_score(labels, found.scores[1]))
+    assert found.participant_auc == pytest.approx(roc_auc_score(labels, found.scores[1]), abs=0.02)
     assert 0.85 < found.ci_low < found.participant_auc <= found.ci_high
     assert min(found.window_balanced_accuracy, found.auc_new_site, found.heldout_accuracy) > 0.75
     assert found.p == 0.001
+
+
+def test_the_auc_is_scikit_learns_with_ties_and_weights():
+    rng = np.random.default_rng(0)
+    labels, scores, copies = rng.integers(3, size=60), rng.integers(5, size=(3, 60)), rng.integers(3, size=(4, 60))
+    expected = [roc_auc_score(np.eye(3)[labels], scores.T, sample_weight=weights) for weights in copies]
+    assert _auc([(np.ones(60, bool), scores[None], None)], labels[None], copies) == pytest.approx(expected)
+
+
+def test_chance_is_a_half_even_in_a_small_sample():
+    rng = np.random.default_rng(0)
+    found = classify(design_of(np.arange(20) % 2), windows_around(rng.standard_normal((20, 2)), rng), 0)
+    assert found.null_mean == pytest.approx(0.5, abs=0.02)
 
 
 def test_a_label_that_differs_only_by_site_is_not_significant():

@@ -39,13 +39,29 @@ class Classification:
     scores: np.ndarray  # classes × units: log odds out of fold, averaged over the repeats
 
 
-def _auc(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Each class against the rest, averaged. `scores` is … × classes × units, `labels` … × units."""
-    positive = labels[..., None, :] == np.arange(scores.shape[-2])[:, None]
-    count = positive.sum(axis=-1)
-    wins = (rankdata(scores, axis=-1) * positive).sum(axis=-1) - count * (count + 1) / 2
-    pairs = count * (labels.shape[-1] - count)
-    return (wins / np.where(pairs, pairs, np.nan)).mean(axis=-1)
+class _Fold(NamedTuple):
+    test: np.ndarray  # a mask of the units
+    scores: np.ndarray  # log odds, labellings × classes × tested units
+    predicted: np.ndarray  # each tested sample's class, under the first labelling
+
+
+def _auc(folds: Iterable[_Fold], labellings: np.ndarray, copies: np.ndarray | None = None) -> np.ndarray:
+    """Each class against the rest, averaged, for each of the leading labellings or each resample (`copies` × units).
+
+    Only units of one fold are compared. Pooling the scores of different classifiers would put chance well below 0.5.
+    """
+    wins, pairs = np.zeros(()), np.zeros(())
+    for test, scores, _ in folds:
+        scores, weights = scores[: len(labellings)], 1 if copies is None else copies[:, None, test]
+        own = labellings[:, None, test] == np.arange(scores.shape[1])[:, None]
+        positive, negative = own * weights, ~own * weights
+        ordered = np.take_along_axis(negative, scores.argsort(axis=2), axis=2)
+        below = np.pad(ordered.cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))
+        # Those strictly below, then those below or tied: a tie counts half.
+        for rank in (rankdata(scores, "min", axis=2) - 1, rankdata(scores, "max", axis=2)):
+            wins = wins + (positive * np.take_along_axis(below, rank.astype(int), axis=2)).sum(axis=2) / 2
+        pairs = pairs + positive.sum(axis=2) * negative.sum(axis=2)
+    return (wins / np.where(pairs, pairs, np.nan)).mean(axis=1)
 
 
 class _CrossValidation:
@@ -57,35 +73,28 @@ class _CrossValidation:
         self.unit_weights = design.weights
         self.weights = share * self.unit_weights[self.unit]
 
-    def predict(
-        self, folds: Iterable[np.ndarray], labellings: np.ndarray, nuisance: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Log odds for labellings × classes × units, and each sample's class under the first labelling."""
-        classes = len(self.design.classes)
-        scores = np.zeros((len(labellings), classes, len(self.unit_weights)))
-        predicted = np.zeros(len(self.values), int)
-        for test in folds:
-            tested = test[self.unit]
-            values, weights = self.values, self.weights * ~tested
-            if nuisance is not None:
-                root = np.sqrt(weights)[:, None]
-                values = values - nuisance @ np.linalg.lstsq(nuisance * root, values * root)[0]
-            samples = whitened(values, weights)
-            means = self.averaging @ samples
-            model = fit_discriminant(means[~test], self.unit_weights[~test], labellings[:, ~test], classes)
-            scores[:, :, test] = model.log_odds(means[test])
-            predicted[tested] = (model.slopes[0] @ samples[tested].T + model.intercepts[0]).argmax(axis=0)
-        return scores, predicted
+    def predict(self, test: np.ndarray, labellings: np.ndarray, nuisance: np.ndarray | None = None) -> _Fold:
+        tested = test[self.unit]
+        values, weights = self.values, self.weights * ~tested
+        if nuisance is not None:
+            root = np.sqrt(weights)[:, None]
+            values = values - nuisance @ np.linalg.lstsq(nuisance * root, values * root)[0]
+        samples = whitened(values, weights)
+        means = self.averaging @ samples
+        model = fit_discriminant(means[~test], self.unit_weights[~test], labellings[:, ~test], len(self.design.classes))
+        predicted = (model.slopes[0] @ samples[tested].T + model.intercepts[0]).argmax(axis=0)
+        return _Fold(test, model.log_odds(means[test]), predicted)
+
+    def balanced_accuracy(self, folds: list[_Fold]) -> float:
+        samples = np.concatenate([np.flatnonzero(fold.test[self.unit]) for fold in folds])
+        truth, predicted = self.design.labels[self.unit[samples]], np.concatenate([fold.predicted for fold in folds])
+        return float(balanced_accuracy_score(truth, predicted, sample_weight=self.weights[samples]))
 
     def new_site_auc(self) -> float:
-        """Scored within each site left out, and averaged by size, so that offsets between sites do not count."""
         labels, classes = self.design.labels, len(self.design.classes)
         sites = [self.design.sites == site for site in np.unique(self.design.sites)]
-        sites = [site for site in sites if len(set(labels[site])) == len(set(labels[~site])) == classes]
-        if not sites:
-            return np.nan
-        scores = self.predict(sites, labels[None])[0][0]
-        return float(np.average([_auc(scores[:, site], labels[site]) for site in sites], weights=np.sum(sites, axis=1)))
+        folds = [self.predict(site, labels[None]) for site in sites if len(set(labels[~site])) == classes]
+        return _auc(folds, labels[None]).item() if folds else np.nan
 
     def heldout_accuracy(self, held_out: np.ndarray) -> float:
         """The paper's figure: a linear SVM's plain accuracy over the samples of one test set."""
@@ -98,11 +107,10 @@ class _CrossValidation:
         return float(svm.score(self.values[tested], labels[tested]))
 
 
-def _interval(design: Design, scores: np.ndarray, bootstraps: int, rng: np.random.Generator) -> np.ndarray:
+def _interval(design: Design, folds: list[_Fold], bootstraps: int, rng: np.random.Generator) -> np.ndarray:
     families = design.families.max() + 1
-    draws = rng.multinomial(families, np.full(families, 1 / families), bootstraps)[:, design.families]
-    resamples = (np.repeat(np.arange(len(copies)), copies) for copies in draws)
-    return np.nanpercentile([_auc(scores[:, units], design.labels[units]) for units in resamples], [2.5, 97.5])
+    copies = rng.multinomial(families, np.full(families, 1 / families), bootstraps)[:, design.families]
+    return np.nanpercentile(_auc(folds, design.labels[None], copies), [2.5, 97.5])
 
 
 def classify(
@@ -118,32 +126,29 @@ def classify(
     """`nuisance` is runs × columns; `held_out` names the test set. One seed gives every feature set the same folds."""
     rng = np.random.default_rng(seed)
     validation = _CrossValidation(design, features)
-    partitions = [list(design.folds(rng)) for _ in range(repeats)]
+    tests = [test for _ in range(repeats) for test in design.folds(rng)]
     labellings = np.vstack([design.labels, design.permuted_labels(permutations, rng)])
-
-    scores, accuracies = np.zeros((len(labellings), len(design.classes), len(design.labels))), []
-    for folds in partitions:
-        fold_scores, predicted = validation.predict(folds, labellings)
-        scores += fold_scores / repeats
-        truth = design.labels[validation.unit]
-        accuracies.append(balanced_accuracy_score(truth, predicted, sample_weight=validation.weights))
-    aucs = _auc(scores, labellings)
+    folds = [validation.predict(test, labellings) for test in tests]
+    aucs = _auc(folds, labellings)
+    observed, null = aucs[0], aucs[1:][~np.isnan(aucs[1:])]
+    scores = np.zeros((len(design.classes), len(design.labels)))
+    for fold in folds:
+        scores[:, fold.test] += fold.scores[0] / repeats
 
     adjusted = np.nan
     if nuisance is not None:
         columns = np.column_stack([np.ones(len(nuisance)), nuisance])[features.run]
-        total = sum(validation.predict(folds, labellings[:1], columns)[0][0] for folds in partitions)
-        adjusted = float(_auc(np.asarray(total), design.labels))
-    low, high = _interval(design, scores[0], bootstraps, rng)
+        adjusted = _auc((validation.predict(test, labellings[:1], columns) for test in tests), labellings[:1]).item()
+    low, high = _interval(design, folds, bootstraps, rng)
     return Classification(
-        window_balanced_accuracy=float(np.mean(accuracies)),
-        participant_auc=float(aucs[0]),
+        window_balanced_accuracy=validation.balanced_accuracy(folds),
+        participant_auc=float(observed),
         ci_low=low,
         ci_high=high,
-        null_mean=float(aucs[1:].mean()),
-        p=float(np.mean(aucs >= aucs[0] - 1e-12)),
+        null_mean=float(null.mean()),
+        p=float((1 + np.sum(null >= observed - 1e-12)) / (1 + len(null))),
         auc_adjusted=adjusted,
         auc_new_site=validation.new_site_auc(),
         heldout_accuracy=validation.heldout_accuracy(np.isin(design.participants, list(held_out))),
-        scores=scores[0],
+        scores=scores,
     )

@@ -25,9 +25,12 @@ def response(output: Path, study: Study) -> Iterator[Comparison]:
         yield f"dimensions of the mean, {what}", planted, recovered
 
     latents = read_series(mean_table(output, movie.stimulus))[1][:, 2:]
-    first = latents[study.clip_rows(0)].ravel()
-    for what, planted, clip in (("the repeated clip", "1", CLIPS.index(CLIPS[0], 1)), ("two different clips", "0", 1)):
-        yield f"correlation, {what}", planted, f"{np.corrcoef(first, latents[study.clip_rows(clip)].ravel())[0, 1]:.2f}"
+    for what, clip in (("the repeated clip", CLIPS.index(CLIPS[0], 1)), ("two different clips", 1)):
+        planted_r, recovered_r = (
+            np.corrcoef(series[study.clip_rows(0)].ravel(), series[study.clip_rows(clip)].ravel())[0, 1]
+            for series in (study.response(), latents)
+        )
+        yield f"correlation, {what}", f"{planted_r:.2f}", f"{recovered_r:.2f}"
 
 
 def states(output: Path, root: Path) -> Iterator[Comparison]:

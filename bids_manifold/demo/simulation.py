@@ -42,7 +42,7 @@ class Study:
         start = _BREAK_FRAMES + number * (self.clip_frames + _BREAK_FRAMES)
         return slice(start, start + self.clip_frames)
 
-    def _response(self) -> np.ndarray:
+    def response(self) -> np.ndarray:
         rng = np.random.default_rng(0)
         patterns = np.linalg.qr(rng.standard_normal((REGIONS, RESPONSE_DIMENSIONS)))[0].T
         courses = {clip: _slow_noise(rng, self.clip_frames, RESPONSE_DIMENSIONS) for clip in dict.fromkeys(CLIPS)}
@@ -59,7 +59,7 @@ class Study:
         networks, regions = _slow_noise(rng, self.frames, _NETWORKS), np.arange(REGIONS)
         first, second = networks[:, regions * _NETWORKS // REGIONS], networks[:, regions % _NETWORKS]
         series = np.where(second_state[:, None], second, first) + 0.5 * _slow_noise(rng, self.frames, REGIONS)
-        return series + self._response() if task == "movie" else series
+        return series + self.response() if task == "movie" else series
 
     def write_events(self, root: Path) -> None:
         rows = (

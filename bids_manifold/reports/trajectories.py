@@ -65,7 +65,8 @@ def _spectra_picture(spectra: Mapping[str, Spectrum]) -> Figure:
         axes.axhline(0.9, color="black", linewidth=0.6, linestyle=":")
         axes.set(title=stimulus, xlabel="components", ylabel="share of variance", ylim=(0, 1.02))
         axes.set_xlim(0, len(spectrum.individual) - 1)
-        axes.legend(loc="lower right")
+    fullest = max(all_axes, key=lambda axes: len(axes.lines))
+    figure.legend(*fullest.get_legend_handles_labels(), loc="outside lower center", ncols=3)
     return figure
 
 
