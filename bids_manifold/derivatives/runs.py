@@ -31,11 +31,17 @@ class Record:
     quality: dict[str, Any]
 
     def matches_input(self, run: Run, root: Path) -> bool:
-        paths = {path.relative_to(root).as_posix(): path for path in run.sources}
+        paths = run.named_sources(root)
         return paths.keys() == self.sources.keys() and all(unchanged(paths[name], self.sources[name]) for name in paths)
 
-    def is_current(self, run: Run, root: Path, settings: Settings) -> bool:
-        return self.settings == settings.pick(RUN_SETTINGS) and self.matches_input(run, root)
+    def made_by(self, model_ids: Mapping[str, str]) -> bool:
+        return self.model_ids.items() <= model_ids.items()
+
+    def current_stages(self, run: Run, root: Path, settings: Settings, model_ids: Mapping[str, str]) -> set[str]:
+        """The stages that this model computed, or none if the run's input or settings have changed since."""
+        if self.settings != settings.pick(RUN_SETTINGS) or not self.matches_input(run, root):
+            return set()
+        return {stage for stage, _ in self.model_ids.items() & model_ids.items()}
 
 
 @dataclass(frozen=True)

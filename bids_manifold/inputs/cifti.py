@@ -11,7 +11,7 @@ from nibabel.nifti2 import Nifti2Header
 from bids_manifold.cortex.parcels import SUBCORTICAL_STRUCTURES, region_means
 from bids_manifold.cortex.templates import CORTEX_VERTICES, MESH_VERTICES, cortex_vertices
 from bids_manifold.errors import DataError
-from bids_manifold.inputs.run import MAX_FRAMES, reading
+from bids_manifold.inputs.run import MAX_FRAMES, reading, stamp
 
 _CIFTI_EXTENSION = 32
 _COLUMNS_PER_READ = 4096
@@ -19,9 +19,7 @@ _CORTICES = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RI
 
 
 def _open(path: Path) -> tuple[ArrayProxy, SeriesAxis, BrainModelAxis]:
-    with reading(path):
-        status = path.stat()
-    return _parse(path, status.st_size, status.st_mtime_ns)
+    return _parse(path, *stamp(path))
 
 
 @lru_cache(maxsize=1)  # half a second of XML, needed for the TR and again for the values

@@ -57,6 +57,9 @@ class Run:
         """Every file that shapes the run's results."""
         return [path for path in (self.path, *self.sidecars, self.motion, self.outliers) if path]
 
+    def named_sources(self, root: Path) -> dict[str, Path]:
+        return {path.relative_to(root).as_posix(): path for path in self.sources}
+
 
 def is_rest(task: str) -> bool:
     return task.lower().startswith("rest")
@@ -90,3 +93,10 @@ def reading(path: Path) -> Iterator[None]:
         if path.is_symlink() and not path.exists():
             raise DataError(f"{path}: a link to content that is not here. Fetch it with `datalad get`.") from error
         raise DataError(f"{path}: cannot be read ({error.strerror or error}). Check the file's permissions.") from error
+
+
+def stamp(path: Path) -> tuple[int, int]:
+    """The file's size, and when it was last changed, in nanoseconds."""
+    with reading(path):
+        status = path.stat()
+    return status.st_size, status.st_mtime_ns

@@ -26,6 +26,7 @@ from bids_manifold.levels.preparation import LoadedRun, load_run, window_rows, w
 from bids_manifold.models.dsvae import DSVAE
 from bids_manifold.models.frames import FrameVAE
 from bids_manifold.models.store import Model
+from bids_manifold.models.training import evenly_spaced
 from bids_manifold.settings import RUN_SETTINGS, Settings
 from bids_manifold.windows import cut_windows
 
@@ -48,13 +49,6 @@ class _Encoder:
     def context_network(self) -> DSVAE:
         return self.model.network("context", self.device)
 
-    def finished(self, run: Run) -> tuple[Record | None, dict[str, str]]:
-        """The run's record if its input and settings still hold, and those of its stages that are the model's."""
-        record = RunOutputs(self.output, run.entities).record()
-        if not record or not record.is_current(run, self.root, self.settings):
-            return None, {}
-        return record, dict(record.model_ids.items() & self.model.description.model_ids.items())
-
     def _split(self, participant: str) -> str:
         """The participant's part in training the frame encoder, or the context model where there is no other."""
         training = next(iter(self.model.description.stages.values())).training
@@ -65,7 +59,7 @@ class _Encoder:
         return role if (self.root / name).is_file() and fingerprint(self.root / name)["sha256"] == digest else "unseen"
 
     def _reconstruction_r2(self, frames: Tensor, latents: Tensor, kind: str) -> float:
-        rows = torch.linspace(0, len(frames) - 1, min(_RECONSTRUCTED_FRAMES[kind], len(frames))).round().long()
+        rows = evenly_spaced(len(frames), _RECONSTRUCTED_FRAMES[kind])
         decoded, target = self.frame_network.reconstructions(latents[rows]).cpu().numpy(), frames[rows].cpu().numpy()
         present = target.any(axis=0)
         return spatial_r2(decoded[:, present], (smooth(target) if kind == "surface" else target)[:, present])
@@ -84,10 +78,10 @@ class _Encoder:
             "in_training": split in ("train", "validation"),
         }
 
-    def process(self, run: Run, due: Collection[str], record: Record | None, done: dict[str, str]) -> None:
+    def process(self, run: Run, due: Collection[str], record: Record | None, done: set[str]) -> None:
         """Compute the stages that are `due`, keeping those that are `done`. Nothing is touched until all is known."""
         description = self.model.description
-        sources = {path.relative_to(self.root).as_posix(): fingerprint(path) for path in run.sources}
+        sources = {name: fingerprint(path) for name, path in run.named_sources(self.root).items()}
         loaded = load_run(run, description.space, self.settings, self.device)
         regions = loaded.regions()
         quality = self._quality(run, loaded)
@@ -120,16 +114,13 @@ class _Encoder:
         RunOutputs(self.output, run.entities).write(results, completed)
 
 
-def _write_report(output: Path, participant: str, model: Model, failures: dict[str, str]) -> None:
+def _write_report(output: Path, participant: str, model_ids: dict[str, str], failures: dict[str, str]) -> None:
     from bids_manifold.reports.participant import participant_page  # a job with nothing to do needs no matplotlib
 
     records = [
         (outputs, outputs.record()) for outputs in recorded_runs(output, participant) if outputs.name not in failures
     ]
-    model_ids = model.description.model_ids
-    current = [
-        (outputs, record) for outputs, record in records if record and record.model_ids.items() <= model_ids.items()
-    ]
+    current = [(outputs, record) for outputs, record in records if record and record.made_by(model_ids)]
     if current:
         write_file(participant_report(output, participant), participant_page(participant, current, failures, model_ids))
     else:
@@ -143,16 +134,17 @@ def run_participants(
     settings: Settings,
     device: torch.device,
     failures: Failures,
-    redo: Collection[str],
+    redo: set[str],
 ) -> None:
     """Stages in `redo` are computed even where they are current."""
     encoder, skipped = _Encoder(dataset.root, output, model, settings, device), 0
+    model_ids = model.description.model_ids
     with progress("Encoding runs", len(dataset.runs)) as advance:
         for participant, runs in dataset.by_participant().items():
             for run in runs:
                 with failures.of(run):
-                    record, done = encoder.finished(run)
-                    done = {name: model_id for name, model_id in done.items() if name not in redo}
+                    record = RunOutputs(output, run.entities).record()
+                    done = record.current_stages(run, dataset.root, settings, model_ids) - redo if record else set()
                     if due := [name for name in settings.stages if name not in done]:
                         log.debug("%s: %s", run.name, " and ".join(due))
                         encoder.process(run, due, record, done)
@@ -162,6 +154,6 @@ def run_participants(
                 advance()
             failed = {run.name: failures[run.name] for run in runs if run.name in failures}
             if failed or not participant_report(output, participant).exists():
-                _write_report(output, participant, model, failed)
+                _write_report(output, participant, model_ids, failed)
     if skipped:
         log.info("Skipped %s that had already been finished.", counted(skipped, "run"))

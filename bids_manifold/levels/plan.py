@@ -16,9 +16,9 @@ from bids_manifold.settings import Settings
 
 def _is_finished(run: Run, root: Path, output: Path, description: Description | None, settings: Settings) -> bool:
     record = RunOutputs(output, run.entities).record()
-    if not (record and description and record.is_current(run, root, settings)) or settings.overwrite:
+    if not (record and description) or settings.overwrite:
         return False
-    return all(record.model_ids.get(stage) == description.model_ids[stage] for stage in settings.stages)
+    return record.current_stages(run, root, settings, description.model_ids).issuperset(settings.stages)
 
 
 def plan(

@@ -13,7 +13,7 @@ import numpy as np
 from bids_manifold.cleaning import MIN_FRAMES
 from bids_manifold.derivatives.fingerprints import fingerprint
 from bids_manifold.inputs.discovery import Dataset
-from bids_manifold.inputs.run import Run, is_rest
+from bids_manifold.inputs.run import Run, is_rest, stamp
 
 ROLES = ("train", "validation")
 _FEWEST_TO_SPLIT = 5
@@ -63,7 +63,9 @@ class Sample:
 
     def identity(self) -> str:
         """Changes when other runs are drawn or their files change."""
-        files = [(role, run.name, _stamps(run)) for role, run in self.role_runs()]
+        files = [
+            (role, run.name, [stamp(path) for path in run.sources if path.exists()]) for role, run in self.role_runs()
+        ]
         return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
 
     def describe(self, dataset: Dataset, used: list[tuple[str, Run]]) -> dict[str, Any]:
@@ -81,10 +83,6 @@ class Sample:
             "tasks": sorted({run.task for _, run in used}),
             "runs": len(used),
         }
-
-
-def _stamps(run: Run) -> list[tuple[int, int]]:
-    return [(path.stat().st_size, path.stat().st_mtime_ns) for path in run.sources if path.exists()]
 
 
 def draw_sample(runs: list[Run], roles: Mapping[str, str], limit: int, seed: int) -> Sample:

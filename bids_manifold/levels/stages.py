@@ -29,7 +29,7 @@ from bids_manifold.models.dsvae import DSVAE
 from bids_manifold.models.frames import kaiming_start
 from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.spool import FrameSpool
-from bids_manifold.models.training import Recipe, Rows, fit, seeded
+from bids_manifold.models.training import Recipe, Rows, evenly_spaced, fit, seeded
 from bids_manifold.settings import Settings
 from bids_manifold.windows import SAMPLE_SECONDS, Windows, cut_windows
 
@@ -105,7 +105,7 @@ class Trainer:
 
             def take(role: str, run: LoadedRun) -> None:
                 for part_role, frames in [(own, run.frames(part)) for own, part in sample.parts(role, run.kept)]:
-                    rows = torch.linspace(0, len(frames) - 1, min(quota, len(frames))).round().long()
+                    rows = evenly_spaced(len(frames), quota)
                     (training if part_role == "train" else validation).append(frames[rows])
 
             account = self._read(sample, "frame encoder", take)

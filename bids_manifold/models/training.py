@@ -41,6 +41,11 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
+def evenly_spaced(rows: int, most: int) -> Tensor:
+    """The numbers of up to `most` of `rows` rows, from the first to the last."""
+    return torch.linspace(0, rows - 1, min(most, rows)).round().long()
+
+
 def _shuffled_batches(count: int, size: int) -> Iterator[Tensor]:
     while True:
         yield from torch.randperm(count).split(size)
@@ -49,8 +54,7 @@ def _shuffled_batches(count: int, size: int) -> Iterator[Tensor]:
 @torch.no_grad()
 def _validation_loss(network: nn.Module, examples: Rows, recipe: Recipe) -> float:
     network.eval()
-    count = min(len(examples), recipe.validation_rows or len(examples))
-    rows = torch.linspace(0, len(examples) - 1, count).round().long()
+    rows = evenly_spaced(len(examples), recipe.validation_rows or len(examples))
     # The same noise each time, so that epochs differ by their weights alone.
     with seeded(0):
         return torch.cat([network(examples[batch]) for batch in rows.split(recipe.batch)]).mean().item()

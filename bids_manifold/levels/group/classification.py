@@ -14,7 +14,7 @@ from bids_manifold.console import tracked
 from bids_manifold.derivatives.group import GroupResults
 from bids_manifold.errors import UnsupportedAnalysisError
 from bids_manifold.levels.group import phenotypes
-from bids_manifold.levels.group.cohort import Cohort, Member
+from bids_manifold.levels.group.cohort import Cohort, Member, noting
 from bids_manifold.levels.group.features import connectivity_features
 from bids_manifold.reports.classification import classification_section
 from bids_manifold.reports.page import Section
@@ -70,12 +70,10 @@ def classification(cohort: Cohort, results: GroupResults) -> list[Section]:
         raise UnsupportedAnalysisError(
             "It needs two tasks, a column named diagnosis, group or dx in participants.tsv, or --target."
         )
-    members, designs, notes = cohort.with_windows("classification"), {}, []
+    members, designs, notes = cohort.with_windows("classification"), {}, list[str]()
     for target in targets:
-        try:
+        with noting(notes, f"The target {target}"):
             designs[target] = _design(cohort, target, members)
-        except UnsupportedAnalysisError as reason:
-            notes.append(f"The target {target} is left out. {reason}")
     if not designs:
         raise UnsupportedAnalysisError(" ".join(notes))
     nuisances = {target: phenotypes.nuisance(cohort, own, target) for target, (_, own) in designs.items()}

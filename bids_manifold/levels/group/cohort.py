@@ -1,6 +1,7 @@
 """The finished runs that the group level may use, and the account of those that it may not."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -75,8 +76,17 @@ class Cohort:
         return pd.DataFrame(rows)
 
 
+@contextmanager
+def noting(notes: list[str], subject: str) -> Iterator[None]:
+    """Leave out one part of an analysis that the data cannot support, and say why in `notes`."""
+    try:
+        yield
+    except UnsupportedAnalysisError as reason:
+        notes.append(f"{subject} is left out. {reason}")
+
+
 def _refuse_mixtures(members: list[Member], description: Description) -> None:
-    foreign = [each.run.name for each in members if not each.record.model_ids.items() <= description.model_ids.items()]
+    foreign = [each.run.name for each in members if not each.record.made_by(description.model_ids)]
     if foreign:
         raise DataError(
             f"{counted(len(foreign), 'run')} carry another ModelID than model/ does ({some(foreign, 3)}), and "

@@ -1,7 +1,5 @@
 """Each stimulus's mean trajectory and dimensionality."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import compress
 from typing import Any
 
@@ -13,22 +11,13 @@ from bids_manifold.analyses.multiplicity import q_values
 from bids_manifold.analyses.trajectories import mean_trajectory
 from bids_manifold.console import tracked
 from bids_manifold.derivatives.group import GroupResults, MeanSeries
-from bids_manifold.errors import UnsupportedAnalysisError
 from bids_manifold.inputs.run import is_rest
-from bids_manifold.levels.group.cohort import Cohort
+from bids_manifold.levels.group.cohort import Cohort, noting
 from bids_manifold.levels.group.stimuli import ANALYSIS, by_stimulus, in_step
 from bids_manifold.reports.page import Section
 from bids_manifold.reports.trajectories import Spectrum, dimensionality_section, mean_section
 
 _COLUMNS = ["stimulus", "kind", "n_participants", "n_components", "fraction_of_rest", "null_mean", "p"]
-
-
-@contextmanager
-def _noting(notes: list[str], subject: str) -> Iterator[None]:
-    try:
-        yield
-    except UnsupportedAnalysisError as reason:
-        notes.append(f"{subject} is left out. {reason}")
 
 
 def trajectories(cohort: Cohort, results: GroupResults) -> list[Section]:
@@ -39,7 +28,7 @@ def trajectories(cohort: Cohort, results: GroupResults) -> list[Section]:
     for stimulus in tracked(list(stimuli), "Averaging stimuli"):
         members = stimuli[stimulus]
         tr, latents = members[0].record.tr, {member: member.outputs.read("latent")[1] for member in members}
-        with _noting(notes, f"The individual dimensionality of {stimulus}"):
+        with noting(notes, f"The individual dimensionality of {stimulus}"):
             covariance, counted = dimensionality.individual_covariance(list(latents.values()), tr)
             cohort.exclude(compress(members, ~counted), "dimensionality", "too short, without the run's ends")
             curve = dimensionality.variance_curve(covariance)
@@ -54,7 +43,7 @@ def trajectories(cohort: Cohort, results: GroupResults) -> list[Section]:
             continue
         aligned = [latents[member] for member in averaged]
         results.means[stimulus] = MeanSeries(tr, *mean_trajectory(aligned, tr))
-        with _noting(notes, f"The dimensionality of the mean of {stimulus}"):
+        with noting(notes, f"The dimensionality of the mean of {stimulus}"):
             average = dimensionality.average_dimensionality(aligned, tr, np.random.default_rng(cohort.settings.seed))
             spectra[stimulus] = Spectrum(spectra[stimulus].individual, average.curve, average.null)
             test = {"null_mean": average.null.mean(), "p": average.p}
