@@ -1,4 +1,4 @@
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+ARG BASE_IMAGE=python:3.15-slim-trixie
 FROM ${BASE_IMAGE}
 
 # containers/install.sh explains these.

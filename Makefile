@@ -2,17 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # On Linux, PyPI's torch brings gigabytes of CUDA. Without a GPU, ask for the CPU build first.
-TORCH_CPU := torch==2.13.0+cpu
+TORCH_CPU := torch==2.16.0+cpu
 
 .PHONY: install demo docs bench test test-slow lint images
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=...")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 15) and "Python 3.15 or later is needed: make PYTHON=...")'
 	$(PYTHON) -m venv $(VENV)
 	if [ "$$(uname -s)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then \
-		$(BIN)/pip install --quiet '$(TORCH_CPU)' || \
-		$(BIN)/pip install --quiet '$(TORCH_CPU)' --index-url https://download.pytorch.org/whl/cpu; \
+		$(BIN)/pip install --quiet --retries 1 '$(TORCH_CPU)' --index-url https://download.pytorch.org/whl/cpu || \
+		echo "The CPU build of PyTorch is out of reach, so the larger CUDA build is installed."; \
 	fi
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -22,6 +22,7 @@ from bids_manifold.errors import ManifoldError, UsageError
 from bids_manifold.jobs import limited_threads
 from bids_manifold.options import as_typed, flag
 from bids_manifold.settings import OPTIONS, SUBMITTING, Settings, read_config
+lazy from bids_manifold.workflow.invocation import run
 
 LEVELS = ("participant", "group", "train", "all")
 _ALIASES = {"nprocs": ["--n_cpus", "--n-cpus"], "source_dir": ["--events-dir"]}
@@ -98,8 +99,6 @@ def command(
     with messages(settings.verbose), limited_threads(settings.nprocs):
         if kept_local:
             log.warning("With --executor local, the SLURM settings in %s are not used.", config)
-        from bids_manifold.workflow.invocation import run
-
         run(bids_dir, output_dir, level, settings)
 
 

@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 log = logging.getLogger("bids_manifold")
 _SECONDS_BETWEEN_LINES = 15
 _SECONDS_BETWEEN_REDRAWS = 0.1
-Item = TypeVar("Item")
 
 
 class _Terminal(logging.Handler):
@@ -78,9 +79,6 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
     That function redraws the bar. Otherwise rich would redraw it from a thread, and no worker could be forked.
     """
     if sys.stderr.isatty() and not multiprocessing.parent_process():
-        from rich.console import Console
-        from rich.progress import MofNCompleteColumn, Progress
-
         log.debug(description)
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as bars:
@@ -93,7 +91,7 @@ def progress(description: str, total: int) -> Iterator[Callable[[], None]]:
         yield _counter(total, _SECONDS_BETWEEN_LINES, lambda done: log.info("%s: %d of %d", description, done, total))
 
 
-def tracked(items: Sequence[Item], description: str) -> Iterator[Item]:
+def tracked[Item](items: Sequence[Item], description: str) -> Iterator[Item]:
     """Yield the items, and show the progress through them."""
     with progress(description, len(items)) as advance:
         for item in items:

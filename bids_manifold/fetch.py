@@ -7,6 +7,8 @@ import click
 from bids_manifold.cli import exit_status
 from bids_manifold.console import messages
 from bids_manifold.errors import NoMatchError
+lazy from bids_manifold.cortex import resampling, templateflow, templates
+lazy from bids_manifold.inputs import atlases
 
 
 @click.command(context_settings={"help_option_names": ["--help", "-h"]})
@@ -16,9 +18,6 @@ def command(atlas_names: tuple[str, ...]) -> None:
 
     It fetches the spheres of every mesh, the default atlas for volumes, and each ATLAS, named as for --atlas.
     """
-    from bids_manifold.cortex import resampling, templateflow, templates
-    from bids_manifold.inputs import atlases
-
     wanted = []
     for typed in (atlases.DEFAULT_VOLUME_ATLAS, *atlas_names):
         found = [(name, space) for space in atlases.USUAL_SPACES if (name := atlases.templateflow_name(typed, space))]

@@ -13,15 +13,13 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from bids_manifold.errors import ManifoldError
 from bids_manifold.jobs import ThreadLimit, available_cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _log = logging.getLogger(__name__)
 _QUEUED_PER_WORKER = 4
 _tasks: list[Callable[[], Any]] = []  # Only a worker fills this.
@@ -46,7 +44,7 @@ def _run_task(number: int) -> Any:
 
 
 @contextmanager
-def in_workers(
+def in_workers[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item]
 ) -> Iterator[Iterator[tuple[Item, Callable[[], Result]]]]:
     """Yield each item in order, with a function that returns its result or raises its error.
@@ -84,7 +82,7 @@ def in_workers(
             pool.shutdown(cancel_futures=True)
 
 
-def in_threads(function: Callable[[Item], Result], items: Iterable[Item], most: int = 16) -> list[Result]:
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], most: int = 16) -> list[Result]:
     """Return the result for each item, computed in up to `most` threads.
 
     This suits numpy's small factorisations, which release the GIL but cannot use several cores each. The items are

@@ -13,8 +13,12 @@ pip wheel --quiet --no-deps --wheel-dir "$work/wheels" "$torch+cpu" ||
     pip wheel --quiet --no-deps --wheel-dir "$work/wheels" --index-url https://download.pytorch.org/whl/cpu "$torch+cpu"
 pip wheel --quiet --no-deps --wheel-dir "$work/wheels" $(grep -v -e '^#' -e '^torch==' containers/requirements.txt)
 
-debootstrap --variant=minbase --include=python3,python3-venv bookworm "$work/root" >/dev/null
-chroot "$work/root" python3 -m venv /usr/local
+# Debian's own Python is too old, but it brings the libraries that a copy of this one links to.
+debootstrap --variant=minbase --include=python3 bookworm "$work/root" >/dev/null
+prefix=$(python -c 'import sys; print(sys.base_prefix)')
+mkdir -p "$work/root$prefix"
+cp -a "$prefix/." "$work/root$prefix"
+chroot "$work/root" "$prefix/bin/python3" -m venv /usr/local
 rm "$work"/root/var/cache/apt/archives/*.deb
 printf '[storage]\ndriver="vfs"\ngraphroot="%s/store"\nrunroot="%s/run"\n' "$work" "$work" >"$work/storage.conf"
 export CONTAINERS_STORAGE_CONF="$work/storage.conf" BUILDAH_ISOLATION=chroot

@@ -8,19 +8,19 @@ cd "$(dirname "$0")/.."
 export PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore
 [ -z "$WHEELS" ] || export PIP_NO_INDEX=1 PIP_FIND_LINKS="$WHEELS"
 
-# The requirements then keep this build of the locked version, and add the libraries that it needs.
 install_torch() {
-    torch=$(grep '^torch==' containers/requirements.txt)
-    pip install --no-deps --index-url "https://download.pytorch.org/whl/$1" "$torch+$1"
+    pip install --no-deps --index-url "https://download.pytorch.org/whl/$2" "$1+$2"
 }
 
+torch=$(grep '^torch==' containers/requirements.txt)
 case "$TORCH" in
-cpu) install_torch cpu ;;
-cuda12) install_torch cu126 ;;
+cpu) install_torch "$torch" cpu ;;
+cuda12) torch=torch==2.14.1 && install_torch "$torch" cu126 ;; # Later releases have no build for CUDA 12.
 cuda) ;;
 *) echo "TORCH is cpu, cuda or cuda12, not $TORCH." >&2 && exit 64 ;;
 esac
-pip install --requirement containers/requirements.txt
+# This keeps a build that was installed above, and adds the libraries that it needs.
+grep -v '^torch==' containers/requirements.txt | pip install --requirement /dev/stdin "$torch"
 pip install --no-deps --no-build-isolation .
 pip check
 

@@ -25,7 +25,7 @@ def save_as_python_2(content, path):
 def test_the_advice_for_a_checkpoint_of_python_2_gives_its_weights(tmp_path, monkeypatch):
     weights, path = dict(ConvolutionalVAE(10, 2).named_parameters()), tmp_path / "old checkpoint.pth.tar"
     save_as_python_2({"optimizer": {"state": {ADDRESS: {}}}, "state_dict": weights, "epoch": 99}, path)
-    with pytest.raises(DataError, match=r"Python 2\.7.*only if you trust") as refusal:
+    with pytest.raises(DataError, match=r"before PyTorch 1\.6.*only if you trust") as refusal:
         read_published(path, 10)
     assert "Download" not in str(refusal.value)
 
@@ -37,10 +37,9 @@ def test_the_advice_for_a_checkpoint_of_python_2_gives_its_weights(tmp_path, mon
     torch.testing.assert_close(converted, weights, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_only_a_broken_download_is_to_be_repeated(tmp_path, zipped):
+def test_only_a_broken_download_is_to_be_repeated(tmp_path):
     path = tmp_path / "checkpoint.pth.tar"
-    torch.save({"state_dict": {"other.weight": torch.ones(1000)}}, path, _use_new_zipfile_serialization=zipped)
+    torch.save({"state_dict": {"other.weight": torch.ones(1000)}}, path)
     with pytest.raises(DataError, match=r"the layers of the published network\.$"):
         read_published(path, 10)
     for content in (path.read_bytes()[:-2000], b"<!DOCTYPE html>", b""):

@@ -96,7 +96,7 @@ def test_a_fit_that_is_killed_and_resumed_ends_where_an_undisturbed_one_does(tmp
         trained(tmp_path / "state", killed)
     (curve, network), (expected, undisturbed) = trained(tmp_path / "state", killed), trained(None, lambda: None)
     assert (curve, len(epochs)) == (expected, 6)
-    assert all(map(torch.equal, network.parameters(), undisturbed.parameters()))
+    assert all(map(torch.equal, network.parameters(), undisturbed.parameters(), strict=True))
 
 
 def test_the_spool_gives_back_its_frames(tmp_path):

@@ -28,7 +28,7 @@ def test_the_lock_satisfies_every_dependency():
 
 
 @pytest.mark.parametrize(("choice", "build"), [("cpu", "cpu"), ("cuda12", "cu126")])
-def test_an_image_installs_the_locked_torch_in_the_build_that_was_chosen(tmp_path, choice, build):
+def test_an_image_installs_the_build_of_torch_that_was_chosen(tmp_path, choice, build):
     (tmp_path / "pip").write_text("#!/bin/sh\necho $@\nexit 1\n")  # Failing stops the script at its first command.
     (tmp_path / "pip").chmod(0o755)
     variables = {"PATH": f"{tmp_path}{os.pathsep}{os.defpath}", "TORCH": choice, "WHEELS": ""}
@@ -36,7 +36,8 @@ def test_an_image_installs_the_locked_torch_in_the_build_that_was_chosen(tmp_pat
     *_, index, wanted = done.stdout.split()
     assert index.endswith(f"/whl/{build}")
     assert wanted.endswith(f"+{build}")
-    assert wanted.removesuffix(f"+{build}") in (ROOT / "containers/requirements.txt").read_text().splitlines()
+    is_locked = wanted.removesuffix(f"+{build}") in (ROOT / "containers/requirements.txt").read_text().splitlines()
+    assert is_locked if choice == "cpu" else wanted.startswith("torch==2.14.")
 
 
 def test_the_validator_finds_no_error(finished, monkeypatch):

@@ -43,7 +43,7 @@ class Schedule(NamedTuple):
             spans[viewing.clip, shown[viewing.clip]] = start, max(stop, start)
         return spans
 
-    def extended(self, other: Self, tr: float) -> "Schedule":
+    def extended(self, other: Self, tr: float) -> Schedule:
         """Return this schedule with the showings that only `other` has added at its end."""
         viewings, frames, scheduled = list(self.viewings), self.frames, self.spans(tr)
         for viewing, (key, (start, stop)) in zip(other.viewings, other.spans(tr).items(), strict=True):

@@ -60,7 +60,7 @@ class Classification:
         """Return the fields that are single numbers, by name."""
         return {name: value for name, value in vars(self).items() if not isinstance(value, np.ndarray)}
 
-    def untested(self) -> "Classification":
+    def untested(self) -> Classification:
         """Return a copy in which the figures that would make a claim are NaN."""
         return replace(self, **_UNTESTED)
 

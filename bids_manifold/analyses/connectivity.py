@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.covariance import ledoit_wolf
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
+lazy from nilearn.connectome import ConnectivityMeasure
 
 # The DSVAE paper's input had this many. The tangent space of hundreds of regions costs minutes and gains nothing.
 COMPONENTS = 53
@@ -100,8 +101,6 @@ def segments(frames: np.ndarray, length: int) -> list[np.ndarray]:
 
 def tangent_whitening(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Return the inverse square root of the geometric mean of the segments' covariances."""
-    from nilearn.connectome import ConnectivityMeasure
-
     return ConnectivityMeasure(kind="tangent").fit([part.astype(float) for part in parts]).whitening_
 
 

@@ -69,7 +69,7 @@ def _shifted_components(panel: Panel, shifts: np.ndarray) -> list[float]:
             total[shift:] += values[: frames - shift]
             total[:shift] += values[frames - shift :]
         counts += mask[np.arange(frames) - member_shifts[:, None]]
-    return [components(variance_curve(scatter)) for scatter in map(_scatter, totals, counts)]
+    return [components(variance_curve(scatter)) for scatter in map(_scatter, totals, counts, strict=False)]
 
 
 def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) -> float:
@@ -89,7 +89,7 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
     counts = [panel.present[:, stretch].sum(axis=0) for stretch in stretches]
 
     def count_components(totals: tuple[np.ndarray, ...]) -> list[float]:
-        return list(map(components, variance_curve(np.sum(list(map(_scatter, totals, counts)), axis=0))))
+        return list(map(components, variance_curve(np.sum(list(map(_scatter, totals, counts, strict=False)), axis=0))))
 
     statistics: list[float] = []
     for batch in panel.values.batches(signs):

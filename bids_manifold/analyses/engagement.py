@@ -121,7 +121,7 @@ def anova(speeds: np.ndarray, families: np.ndarray, rng: np.random.Generator, fl
     if df_error < 1 or residual <= 0:
         return None
     f, p = explained[0] / df / (residual / df_error), np.mean(explained >= explained[0] * (1 - 1e-9))
-    return Test("all viewings of all clips", "repeated-measures ANOVA", float(f), df, float(p), df_error)
+    return Test("all viewings of all clips", "repeated-measures ANOVA", float(f), df, float(p), float(df_error))
 
 
 def _family_means(values: np.ndarray, speeds: pd.DataFrame) -> np.ndarray:
@@ -201,4 +201,6 @@ def confirmed(found: ClipSpeeds, check: ClipSpeeds) -> ClipSpeeds:
     def stricter(test: Test, other: Test) -> Test:
         return test._replace(p=1.0 if test.statistic * other.statistic < 0 else np.maximum(test.p, other.p))
 
-    return ClipSpeeds(found.speeds, *(list(map(stricter, *both)) for both in zip(found[1:], check[1:], strict=True)))
+    return ClipSpeeds(
+        found.speeds, *(list(map(stricter, *both, strict=True)) for both in zip(found[1:], check[1:], strict=True))
+    )

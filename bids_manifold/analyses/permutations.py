@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 _ROUNDS = 40
 # The logistic model's penalty is weak, since shrinking the nuisance's relation to the labels would reject too often.
-_INVERSE_PENALTY = 100
+_PENALTY = 0.01
 
 # The array is sets × items × units. Within a set, any two items may exchange their units' labels.
 Exchanges = np.ndarray
@@ -65,7 +65,7 @@ def _log_weights(
         differences.append(pairs[pairs.any(axis=(1, 2))].reshape(-1, pairs[0].size))
     if not len(stacked := np.concatenate(differences)):
         return np.zeros(indicators.shape)
-    model = LogisticRegression(C=_INVERSE_PENALTY / _ROUNDS / 2, fit_intercept=False, max_iter=1000)
+    model = LogisticRegression(alpha=2 * _ROUNDS * _PENALTY, fit_intercept=False, max_iter=1000)
     model.fit(np.vstack([stacked, -stacked]), np.repeat([1, 0], len(stacked)))
     return continuous @ model.coef_.reshape(continuous.shape[1], -1)
 

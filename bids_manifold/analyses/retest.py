@@ -37,7 +37,7 @@ def _sums(viewing: Sequence[np.ndarray], present: np.ndarray, frames: np.ndarray
         return np.nan_to_num(values - mean_of_present(values))
 
     totals = Stack(centred, len(viewing), len(frames), viewing[0].shape[1]).totals(groups)
-    return np.array(list(map(scaled_sums, totals, groups.astype(int) @ present[:, frames])))
+    return np.array(list(map(scaled_sums, totals, groups.astype(int) @ present[:, frames], strict=False)))
 
 
 def retest(first: Sequence[np.ndarray], second: Sequence[np.ndarray], rng: np.random.Generator) -> Retest:

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 HELD_BYTES = 2**29
 _DRAWS_IN_CACHE = 96
-Item = TypeVar("Item")
 
 
-class Lazy(Sequence[Item]):
+class Lazy[Item](Sequence[Item]):
     """This sequence calls `make` with an item's position every time that the item is read."""
 
     def __init__(self, make: Callable[[int], Item], count: int) -> None:

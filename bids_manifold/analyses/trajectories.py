@@ -83,10 +83,10 @@ class Track(NamedTuple):
     def inner_values(self) -> np.ndarray:
         return np.where(self.inner[:, None], self.values, np.nan)
 
-    def resized(self, length: int) -> "Track":
+    def resized(self, length: int) -> Track:
         return Track(*(padded(part, length) for part in self))
 
-    def rearranged(self, frames: np.ndarray) -> "Track":
+    def rearranged(self, frames: np.ndarray) -> Track:
         """Return a track whose row i is frame `frames[i]`, or is absent where that is -1."""
         values, follows, inner, speeds = (part[frames] for part in self.resized(len(self.values) + 1))
         return Track(values, follows & (np.diff(frames, prepend=-2) == 1), inner, speeds)
@@ -223,7 +223,7 @@ class Panel(NamedTuple):
         latents = tracks[0].values.shape[1]
 
         def centred(number: int) -> np.ndarray:
-            kept = tracks[members[number]].values[rows[present[number]]]
+            kept = tracks[int(members[number])].values[rows[present[number]]]
             kept -= kept.mean(axis=0)
             if len(kept) == len(rows):
                 return kept

@@ -51,9 +51,8 @@ def lags_until(seconds: float) -> np.ndarray:
 def locked(series: np.ndarray, tr: float, onsets: ArrayLike, lags: np.ndarray) -> np.ndarray:
     """Return the series at every onset + lag, as events × lags. It is interpolated linearly, and never across a gap."""
     positions = (np.add.outer(np.asarray(onsets, float), lags) / tr).round(6)
-    before, after = (
-        np.append(series, np.nan)[edge(positions).clip(-1, len(series)).astype(int)] for edge in (np.floor, np.ceil)
-    )
+    padded = np.concatenate([series, [np.nan]], dtype=float)
+    before, after = (padded[edge(positions).clip(-1, len(series)).astype(int)] for edge in (np.floor, np.ceil))
     return before + (after - before) * (positions % 1)
 
 

@@ -102,17 +102,17 @@ class WindowEmbeddings:
         fractions = pd.crosstab(people, assigned, rownames=["participant"], colnames=["cluster"], normalize="index")
         return Clustering(found.centres, found.stability, np.split(assigned, np.cumsum(self._sizes)[:-1]), fractions)
 
-    def _check_paired(self, other: "WindowEmbeddings") -> None:
+    def _check_paired(self, other: WindowEmbeddings) -> None:
         if other._sizes != self._sizes:
             raise DataError("The two must hold the same windows of the same runs.")
 
-    def reliability(self, other: "WindowEmbeddings") -> float:
+    def reliability(self, other: WindowEmbeddings) -> float:
         """Return the R² of linear maps to and from another embedding of the windows, cross-validated by participant."""
         self._check_paired(other)
         people = self._participants[self._run_of_window]
         return embeddings.reliability(self._values, other._values, people, np.zeros(len(people), bool))
 
-    def geometry(self, other: "WindowEmbeddings") -> float:
+    def geometry(self, other: WindowEmbeddings) -> float:
         """Return the squared correlation of the distances here with those in other features, such as wFNC.
 
         Only the distances between windows of different runs count.

@@ -46,7 +46,7 @@ class Trajectories:
     def _mean(self) -> MeanTrajectory:
         return mean_trajectory(self._tracks, self.tr)
 
-    def _check_alike(self, other: "Trajectories", paired: bool = True) -> None:
+    def _check_alike(self, other: Trajectories, paired: bool = True) -> None:
         if other._mean.mean.shape[1] != self._mean.mean.shape[1]:
             raise DataError("The two have different numbers of latents.")
         if paired and len(other._tracks) != len(self._tracks):
@@ -107,7 +107,7 @@ class Trajectories:
         """Return a t-SNE map of the mean trajectory as frames × 2, without the frames that no one has."""
         return tsne(self._mean.mean[self._mean.participants > 0], self._seed, perplexity=50)
 
-    def retest(self, other: "Trajectories") -> pd.DataFrame:
+    def retest(self, other: Trajectories) -> pd.DataFrame:
         """Return the agreement with a second viewing along each component."""
         self._check_alike(other)
         if other.tr != self.tr:
@@ -116,7 +116,7 @@ class Trajectories:
         first, second = ([padded(track.inner_values, length) for track in tracks] for tracks in viewings)
         return by_component(retest(first, second, self._rng())._asdict()).set_index("component")
 
-    def overlap(self, other: "Trajectories") -> pd.Series:
+    def overlap(self, other: Trajectories) -> pd.Series:
         """Return the sizes of the two means' subspaces, their overlap, and the overlap that chance gives."""
         self._check_alike(other, paired=False)
         first, second = (subspaces.Subspace.of(Panel.of(task._tracks), self._rng()) for task in (self, other))
@@ -127,13 +127,13 @@ class Trajectories:
             raise DataError("Some participants have too few frames, without the run's ends.")
         return np.array([identification.signature(track.values[track.inner]) for track in self._tracks])
 
-    def identification(self, other: "Trajectories") -> float:
+    def identification(self, other: Trajectories) -> float:
         """Return the share of participants whose run here is more like their run in `other` than anyone else's is."""
         self._check_alike(other)
         return identification.accuracy(self._signatures(), other._signatures())
 
     @staticmethod
-    def decoding(tasks: Mapping[str, "Trajectories"]) -> tuple[pd.DataFrame, float]:
+    def decoding(tasks: Mapping[str, Trajectories]) -> tuple[pd.DataFrame, float]:
         """Return how often a minute of a held-out participant is assigned to its task, and the p of that.
 
         The participants count as unrelated.

@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_dir
+lazy from templateflow import TemplateFlowClient
+lazy from tqdm import tqdm  # type: ignore[import-untyped]
 
 from bids_manifold.console import log
 from bids_manifold.errors import MissingInputError
@@ -44,9 +46,6 @@ def _client() -> tuple[Any, tempfile.TemporaryDirectory[str]]:
 
     The import also lays out the user's cache, which other tools would take for complete once it held our files.
     """
-    from templateflow import TemplateFlowClient
-    from tqdm import tqdm  # type: ignore[import-untyped]
-
     tqdm.monitor_interval = 0  # The download's bar would leave a thread running, and no worker could be forked.
     folder = tempfile.TemporaryDirectory()
     return TemplateFlowClient(folder.name, use_datalad=False), folder

@@ -10,6 +10,8 @@ from bids_manifold.console import log, messages
 from bids_manifold.files import holds, refuse_foreign
 from bids_manifold.jobs import limited_threads
 from bids_manifold.settings import Settings
+lazy from bids_manifold.demo import recovery, simulation
+lazy from bids_manifold.workflow.invocation import run
 
 _REGIONAL_PARTICIPANTS = 32
 _SURFACE_PARTICIPANTS = 5
@@ -21,9 +23,6 @@ _SURFACE_PARTICIPANTS = 5
 def command(output_dir: Path, data_only: bool) -> None:
     """Simulate two small cohorts with known answers, run every level on them, and compare."""
     with messages(verbose=False), limited_threads(None):
-        from bids_manifold.demo import recovery, simulation
-        from bids_manifold.workflow.invocation import run
-
         inputs, regions, surface = output_dir / "simulated", output_dir / "regions", output_dir / "surface"
         if not holds(inputs / "regions" / "dataset_description.json", b'"bids_manifold_demo"'):
             refuse_foreign([inputs / "regions", inputs / "surface"])

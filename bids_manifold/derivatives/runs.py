@@ -199,7 +199,7 @@ class RunOutputs:
             if content.pop("format_version") > FORMAT_VERSION:
                 raise DataError(f"{self.record_file}: written in a newer format. Upgrade bids_manifold.")
             record = _record(content)
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             return None
         files = (self.figure, *(path for table in self.tables(record) for path in (table, table.with_suffix(".json"))))
         return record if all(map(Path.exists, files)) else None

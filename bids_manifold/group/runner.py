@@ -124,7 +124,7 @@ class Runner:
                 return _Made(None, made.error, exclusions)
         try:
             return _Made(function(**arguments), None, exclusions)
-        except (UsageError, NoMatchError, OutputError):
+        except UsageError, NoMatchError, OutputError:
             raise  # A mistyped option or a full disk is no fault of one step, and leaves the earlier analysis whole.
         except Exception as error:
             return _Made(None, error, exclusions)

@@ -62,7 +62,7 @@ class Dataset:
             grouped[run.participant].append(run)
         return grouped
 
-    def whole(self) -> "Dataset":
+    def whole(self) -> Dataset:
         """Return the dataset without this job's selection, since every job of an array must train the same model."""
         return _Search(self.tree, self.selection.of_every_job()).dataset(lambda _: self.input)
 

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 
+lazy from bids.layout import Config
+
 # These tell acquisitions apart.
 ACQUISITION = ("sub", "ses", "task", "acq", "ce", "dir", "run", "chunk")
 # These describe how a derivative was made. They are left out of the outputs' names.
@@ -24,8 +26,6 @@ def bids_entities() -> dict[str, str]:
 
     pybids is imported here since that takes a fifth of a second, which commands that name no run need not wait for.
     """
-    from bids.layout import Config
-
     entities = (entity for name in ("bids", "derivatives") for entity in Config.load(name).entities.values())
     return {entity.name: key[1] for entity in entities if (key := re.search(r"([a-z]+)-\(", entity.pattern))}
 

@@ -95,8 +95,8 @@ class Run:
     space: str
     version: str
     rank: tuple[int, ...]
-    read: Callable[["Run", Atlas], Stored]
-    noise: Callable[["Run", int, RunSettings], Noise]
+    read: Callable[[Run, Atlas], Stored]
+    noise: Callable[[Run, int, RunSettings], Noise]
     find_companions: Callable[[], Companions] = Companions
     find_source_sidecars: Callable[[], tuple[Path, ...]] = tuple
     has_regions_in_rows: Callable[[], bool | None] = lambda: None
@@ -219,7 +219,7 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
         path.open("rb").close()
     try:
         yield
-    except (DataError, MemoryError):
+    except DataError, MemoryError:
         raise
     except Exception as error:
         if "Only CIFTI-2" in str(error):

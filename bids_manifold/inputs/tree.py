@@ -101,7 +101,7 @@ class Tree:
         yield from (parent.parent for parent in self.root.resolve().parents[:2] if parent.name == "derivatives")
 
     @cached_property
-    def related(self) -> list["Tree"]:
+    def related(self) -> list[Tree]:
         """These are the datasets that the user named, this one, and those that any of them link to, if present."""
         trees = [*map(Tree, self._source_dirs), self]
         seen = {tree.root.resolve() for tree in trees}

@@ -83,7 +83,7 @@ class LinearCoder(FrameCoder):
             self.register_buffer(name, torch.empty(latent_size, features))
 
     @classmethod
-    def of(cls, solution: ProbabilisticPCA) -> "LinearCoder":
+    def of(cls, solution: ProbabilisticPCA) -> LinearCoder:
         coder = cls(*solution.decoder.shape)
         coder.encoder, coder.decoder = solution.encoder.contiguous(), solution.decoder.T.contiguous()
         return coder

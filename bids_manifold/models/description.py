@@ -157,7 +157,7 @@ def written_model_files(folder: Path) -> set[Path]:
                 written.add(folder / weights_file(stage))
     try:
         content = json.loads(description.read_bytes())
-    except (OSError, ValueError):
+    except OSError, ValueError:
         is_ours = written or holds(description, b'"written_by": "bids_manifold', within=_HEAD_BYTES)
         return written | {description} if is_ours else written
     with suppress(KeyError, TypeError, AttributeError):

@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import chain, pairwise
-from typing import TypeVar
 
 import torch
 import torch.utils.deterministic
 
 from bids_manifold.errors import UsageError
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 # Metal reports a lack of memory as a plain RuntimeError. The second message is for one tensor that is too large.
 _METAL_MEMORY_MESSAGES = ("MPS backend out of memory", "Invalid buffer size")
 
@@ -82,7 +79,7 @@ def largest_batch(wanted: int, attempt: Callable[[int], object]) -> int:
         torch.cuda.empty_cache()
 
 
-def read_ahead(
+def read_ahead[Item, Result](
     items: Iterable[Item], read: Callable[[Item], Result], device: torch.device
 ) -> Iterator[tuple[Item, Callable[[], Result]]]:
     """Yield each item, with a function that returns what was read for it or raises its error.

@@ -21,18 +21,15 @@ _CONVERSION = (
 
 
 def _load(path: Path) -> Any:
-    """Read the file's tensors and numbers without running it.
-
-    Python 2.7 wrote large integers, such as the keys of an optimizer's state, in a form that this reader refuses.
-    """
+    """Read the file's tensors and numbers without running it. PyTorch can do that only for its zip format."""
     try:
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch.load raises whatever its unpickler meets.
         refused = isinstance(error, pickle.UnpicklingError | UnicodeDecodeError)
         if refused and any(holds(path, signature, within=len(signature)) for signature in _SIGNATURES):
             raise DataError(
-                f"{path}: not a checkpoint that can be read safely. Python 2.7 saved it, or it holds more than tensors "
-                "and numbers. Loading it in full runs any code in it, so only if you trust its source, save its "
+                f"{path}: not a checkpoint that can be read safely. It has the format from before PyTorch 1.6, or holds "
+                "more than tensors. Loading it in full runs any code in it, so only if you trust its source, save its "
                 f'weights alone and give --frame-weights weights.pt: python -c "{_CONVERSION}" {shlex.quote(str(path))}'
             ) from error
         raise DataError(

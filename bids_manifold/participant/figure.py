@@ -20,6 +20,7 @@ from bids_manifold.reports.figures import (
     saved,
     styled,
 )
+lazy from bids_manifold.reports.cortex import plot_cortex
 
 CAPTION = (
     "Left, from the top: head motion where it is known; the cleaned regions, in which stripes across all of them "
@@ -79,8 +80,6 @@ def _carpet(axes: Axes, regions: np.ndarray, seconds: float) -> None:
 def _example(page: _Page, top: float, trajectory: Trajectory) -> None:
     pairs = list(zip(("input", "reconstruction"), trajectory.example, strict=True))
     if trajectory.on_cortex:
-        from bids_manifold.reports.cortex import plot_cortex
-
         for left, (name, values) in zip((0.15, 5.15), pairs, strict=True):
             axes = page.panel(left, top + 0.15, 4.7, 0.95)
             plot_cortex(axes, values, 2.5 * float(trajectory.example[0].std()) or 1)

@@ -181,7 +181,7 @@ def plot_pairs(tables: Mapping[str, tuple[pd.DataFrame, str]], label: str) -> Fi
     for axes, (title, (table, measure)) in zip(all_axes, tables.items(), strict=True):
         values = table.pivot(index="stimulus_b", columns="stimulus_a", values=measure).loc[rows, columns].to_numpy()
         image = axes.imshow(values, "Blues", vmin=0, vmax=1, aspect="auto")
-        for row, column in np.argwhere(~np.isnan(values)) if len(rows) <= 9 else ():
+        for row, column in np.argwhere(~np.isnan(values)).tolist() if len(rows) <= 9 else ():
             colour = "white" if values[row, column] > 0.6 else "black"
             axes.text(column, row, f"{values[row, column]:.2f}", ha="center", va="center", color=colour, fontsize=8)
         axes.set_title(title)

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import jinja2
 import pandas as pd
 from markupsafe import Markup, escape
+lazy from plotly.offline import get_plotlyjs
 
 from bids_manifold import __version__
 from bids_manifold.console import abbreviated
@@ -117,8 +118,6 @@ def render(title: str, sections: Sequence[Section | Rendered], folder: str = "")
     rendered = [section.rendered(folder) if isinstance(section, Section) else section for section in sections]
     library = ""
     if any(section.has_explorer for section in rendered):
-        from plotly.offline import get_plotlyjs
-
         library = get_plotlyjs()
     return _template("page.html").render(title=title, sections=rendered, library=library, version=__version__)
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -40,10 +40,9 @@ _PAPERS_SEEDS = (1337, 1212, 9999, 42)
 _DRAWN_SHARE = 0.8
 # A stretch is long enough to average a window's noise away, and short enough that states within a run still differ.
 _STRETCH_SECONDS = 256
-SettingsType = TypeVar("SettingsType", bound=ContextSettings)
 
 
-def with_preset(settings: SettingsType) -> SettingsType:
+def with_preset[SettingsType: ContextSettings](settings: SettingsType) -> SettingsType:
     """Return the settings with the preset's variant and seeds, where the user gave none."""
     preset = PRESETS[settings.preset]
     seeds = list(dict.fromkeys([settings.seed, *_PAPERS_SEEDS]))[: preset.context_seeds]

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+lazy from sklearn.decomposition import FastICA
+lazy from sklearn.exceptions import ConvergenceWarning
 
 from bids_manifold.analyses.reconstruction import spatial_r2
 from bids_manifold.cortex.smoothing import smooth
@@ -19,13 +21,10 @@ _ICA_STEPS = 50
 
 
 def fit_baselines(training: Rows, size: int, seed: int) -> Baselines:
-    """Fit PCA and spatial ICA. scikit-learn is imported here, because encoding does not need it.
+    """Fit PCA and spatial ICA.
 
     ICA only rotates the maps within their span, so a reconstruction does not depend on whether it converged.
     """
-    from sklearn.decomposition import FastICA
-    from sklearn.exceptions import ConvergenceWarning
-
     maps = principal_maps(training, size).half().float()  # They are stored in half precision.
     unmixing = sphering(maps)
     sphered = unmixing @ (maps - maps.mean(dim=1, keepdim=True))[:, evenly_spaced(maps.shape[1], _ICA_FEATURES)]

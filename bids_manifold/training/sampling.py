@@ -61,7 +61,7 @@ class Sample:
     def parts(self, role: str, run: LoadedRun, shortest: int = 0) -> Iterator[tuple[str, slice]]:
         """Yield the role and the frames of every part of the run. Clean the parts apart, or the filter mixes them."""
         kept, frames = run.kept, np.flatnonzero(run.kept)
-        cut = min(len(kept) - max(math.ceil(_END_SHARE * len(kept)), shortest), frames[-run.shortest_part :][0])
+        cut = min(len(kept) - max(math.ceil(_END_SHARE * len(kept)), shortest), int(frames[-run.shortest_part :][0]))
         if self.by_run_ends and cut >= len(kept) / 2 and kept[:cut].sum() >= run.shortest_part:
             yield "train", slice(cut)
             yield "validation", slice(cut, None)

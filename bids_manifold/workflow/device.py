@@ -1,25 +1,20 @@
 """This module chooses the device that `--device` names."""
 
 import os
-from typing import TYPE_CHECKING
+
+lazy import torch
 
 from bids_manifold.console import log
 from bids_manifold.errors import UsageError
 from bids_manifold.jobs import torchrun_share
-
-if TYPE_CHECKING:
-    import torch
+lazy from bids_manifold.models.devices import initialise_cuda
 
 
-def choose_device(name: str) -> "torch.device":
+def choose_device(name: str) -> torch.device:
     """Return the device, ready to compute. `auto` takes CUDA if the card computes, and otherwise the CPU.
 
     Under torchrun a card that fails is an error, because the other processes would wait in vain for one on the CPU.
     """
-    import torch
-
-    from bids_manifold.models.devices import initialise_cuda
-
     if name == "mps" and not torch.backends.mps.is_available():
         raise UsageError("--device mps: this machine has no Metal device. Use --device cpu.")
     wanted = name

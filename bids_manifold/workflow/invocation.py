@@ -28,6 +28,11 @@ from bids_manifold.workflow.dummy_scans import DummyScans, remember
 from bids_manifold.workflow.obstacles import check_model_folder, check_nothing_in_the_way
 from bids_manifold.workflow.plan import plan
 from bids_manifold.workflow.submission import submit_levels
+lazy from bids_manifold.group.cohort.earlier import read_earlier
+lazy from bids_manifold.group.level import chosen_steps, run_group
+lazy from bids_manifold.participant.runner import run_participants
+lazy from bids_manifold.training.train import train_share
+lazy from bids_manifold.workflow.model_folder import help_to_train, obtain_model
 
 
 def _check_options(level: str, settings: Settings) -> None:
@@ -70,12 +75,8 @@ def _check_group_options(
             if name.casefold() != "task":
                 table.values(name, (run.entities for run in dataset.runs))
     if settings.analyses:
-        from bids_manifold.group.level import chosen_steps
-
         chosen_steps(settings.analyses)
     if settings.apply and level in ("all", "group"):
-        from bids_manifold.group.cohort.earlier import read_earlier
-
         read_earlier(output, description, settings)
 
 
@@ -105,9 +106,6 @@ def _train_and_encode(
     dataset: Dataset, output: Path, level: str, settings: Settings, dummy_scans: DummyScans, failures: Failures
 ) -> tuple[Description, Settings]:
     """Train or load the model, and encode the runs unless the level is train. Return the model and its settings."""
-    from bids_manifold.participant.runner import run_participants
-    from bids_manifold.workflow.model_folder import obtain_model
-
     device = choose_device(settings.device)
     log.info("Computing on %s.", device)
     model, new_stages = obtain_model(dataset, output, level, dummy_scans.for_training(settings), device, failures)
@@ -123,9 +121,6 @@ def _train_and_encode(
 
 def _train_a_share(dataset: Dataset, output: Path, settings: Settings, failures: Failures) -> None:
     """Do this process's part of a training that --fit-shard or torchrun shares out."""
-    from bids_manifold.training.train import train_share
-    from bids_manifold.workflow.model_folder import help_to_train
-
     if settings.fit_shard:
         train_share(dataset, settings, choose_device(settings.device), output, failures)
     else:
@@ -163,8 +158,6 @@ def run(root: Path, output: Path, level: str, settings: Settings) -> None:
                 description = with_checked_names(description, settings.model or model_folder(output))
             write_file(log_file.with_suffix(".toml"), settings.as_toml())
             if description and level in ("group", "all"):
-                from bids_manifold.group.level import run_group
-
                 run_group(dataset, output, description, settings, failures)
     if failures:
         raise DataError(f"{counted(len(failures), 'run')} failed, for the reasons above: {abbreviated(failures, 20)}.")

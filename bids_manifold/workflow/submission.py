@@ -20,6 +20,7 @@ from bids_manifold.models.description import DESCRIPTION_FILE, Description
 from bids_manifold.settings import OPTIONS, SUBMITTING, Settings
 from bids_manifold.workflow.launcher import Launcher, launcher
 from bids_manifold.workflow.plan import is_finished
+lazy from bids_manifold.training.context_fits import planned_fits, with_preset
 
 _DEFAULT_CORES = 4
 _WHICH_RUNS = ("participant_label", "shard", "session_label", "task_id")
@@ -73,8 +74,6 @@ def _fit_tasks(settings: Settings) -> int:
 
     The few seeds of the default get none, because every task would read the sample again.
     """
-    from bids_manifold.training.context_fits import planned_fits, with_preset
-
     if settings.model or "context" not in settings.stages:
         return 0
     settings = with_preset(settings)

@@ -24,7 +24,7 @@ class RunClips(NamedTuple):
     position: tuple[str | int, ...] = ()  # It sorts a participant's runs, and matches them with other people's.
 
     @classmethod
-    def of(cls, member: Member, events: Sequence[Event]) -> "RunClips":
+    def of(cls, member: Member, events: Sequence[Event]) -> RunClips:
         position = natural_order(join_entities(stimulus_entities(member.entities)))
         return cls(events, member.participant, member.task, tuple(position))
 

@@ -31,10 +31,10 @@ class _Series(NamedTuple):
     kept: np.ndarray  # windows × samples, and false where a sample is censored
 
     @classmethod
-    def of(cls, windows: Windows, chosen: np.ndarray | slice = slice(None)) -> "_Series":
+    def of(cls, windows: Windows, chosen: np.ndarray | slice = slice(None)) -> _Series:
         return cls(windows.samples[windows.rows[chosen]], windows.kept[windows.rows[chosen]])
 
-    def wfnc_inputs(self, patterns: np.ndarray) -> dict[str, "_Series"]:
+    def wfnc_inputs(self, patterns: np.ndarray) -> dict[str, _Series]:
         """Return the series of the regions, and their projections on the components' patterns."""
         return {"regions": self, "components": _Series(connectivity.unit_windows(*self) @ patterns, self.kept)}
 

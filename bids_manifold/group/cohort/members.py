@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from bids_manifold.derivatives.runs import Record, RunOutputs
 from bids_manifold.files import writing
 from bids_manifold.inputs.run import Run
 from bids_manifold.workers import in_workers
-
-Key = TypeVar("Key")
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +70,7 @@ class Exclusions:
     def add(self, members: Iterable[Member], analysis: str, reason: str) -> None:
         self.rows += [[f"sub-{member.participant}", member.run.name, analysis, reason] for member in members]
 
-    def extend(self, other: "Exclusions") -> None:
+    def extend(self, other: Exclusions) -> None:
         self.rows += other.rows
         self.failures |= other.failures
 
@@ -89,7 +86,7 @@ def task_level(task: str) -> str:
     return re.sub(r"(?i)^(rest)\d+$", r"\1", task)
 
 
-def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+def grouped[Key, Value](pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
     """Return the values that each key is paired with, in their order."""
     groups: dict[Key, list[Value]] = {}
     for key, value in pairs:
@@ -97,7 +94,9 @@ def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
     return groups
 
 
-def map_runs(compute: Callable[[Member], Value], runs: Sequence[Member], title: str) -> Iterator[tuple[Member, Value]]:
+def map_runs[Value](
+    compute: Callable[[Member], Value], runs: Sequence[Member], title: str
+) -> Iterator[tuple[Member, Value]]:
     """Yield each run in order with its result. Workers compute the results, under a progress bar."""
     with in_workers(compute, runs) as results, progress(title, len(runs)) as advance:
         for member, result in results:

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import torch
 
 from bids_manifold.analyses.engagement import approximately_rescaled
 from bids_manifold.analyses.trajectories import Track
@@ -19,6 +20,8 @@ from bids_manifold.group.cohort.members import Member
 from bids_manifold.models.description import Description
 from bids_manifold.series import with_gaps
 from bids_manifold.windows import Windows, cut_windows
+lazy from bids_manifold.models.store import Model
+lazy from bids_manifold.preparation.loading import window_rows
 
 # A region that only one participant lacks cannot set a group apart, so everyone else keeps it.
 _FEWEST_LACKING = 2
@@ -55,8 +58,6 @@ class Recoder:
 
     @cached_property
     def _model(self) -> Any:
-        from bids_manifold.models.store import Model  # It loads torch, which most of this level does without.
-
         return Model.load(self.model_folder)
 
     @cached_property
@@ -85,8 +86,6 @@ class Recoder:
         return regions, cut_windows(regions, member.tr, settings["window"], settings["step"])
 
     def _encoded(self, regions: np.ndarray) -> np.ndarray:
-        import torch
-
         kept = ~np.isnan(regions[:, 0])
         return with_gaps(self.frame_coder.means(torch.as_tensor(regions[kept])).numpy(), kept)
 
@@ -109,7 +108,5 @@ class Recoder:
         """Return the embeddings of the run's windows under each fit's name."""
         if not self.left_out.any():
             return member.outputs.contexts(member.record.fits)
-        from bids_manifold.preparation.loading import window_rows
-
         rows = window_rows([self.regions_and_windows(member)[1]], "cpu")
         return {name: network.embed(rows).numpy() for name, network in self._context_models.items()}

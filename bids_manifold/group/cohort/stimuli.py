@@ -108,7 +108,7 @@ class Joined(Stimulus):
     parts: Sequence[Stimulus] = ()
 
     @classmethod
-    def of(cls, parts: Sequence[Stimulus]) -> "Joined":
+    def of(cls, parts: Sequence[Stimulus]) -> Joined:
         tr, frames, events, viewings = parts[0].tr, 0, list[Event](), list[Viewing]()
         for part in parts:
             events += [event._replace(onset=event.onset + frames * tr) for event in part.events]

@@ -146,7 +146,7 @@ def data_section(quality: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]
     )
     reports = (participant_report(Path(), label.removeprefix("sub-")).name for label in quality["participant_id"])
     runs = quality[["flags", *_HEADINGS]].dropna(axis=1, how="all").rename(columns=_HEADINGS)
-    runs.insert(0, "run", list(map(Link, quality["run"], reports)))
+    runs.insert(0, "run", list(map(Link, quality["run"], reports, strict=False)))
     by_task = quality.groupby(["task", "tr"], as_index=False).agg(
         participants=("participant_id", "nunique"),
         runs=("frames", "size"),

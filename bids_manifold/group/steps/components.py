@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+lazy import torch
 
 from bids_manifold.cortex.parcels import on_vertices
 from bids_manifold.cortex.templates import cortex_image
@@ -45,8 +46,6 @@ def components(cohort: Cohort, stimuli: Stimuli, dimensionality: Arrays) -> Resu
     stimuli.require_means()
     if not dimensionality:
         raise UnsupportedAnalysisError("It needs a mean trajectory that is long enough for its dimensionality.")
-    import torch  # Most of this level does without it, and it is slow to import.
-
     space, maps = cohort.description.space, {}
     for stimulus in (stimulus for stimulus in stimuli.with_joined if stimulus.name in dimensionality):
         covariance, axes = dimensionality[stimulus.name], stimulus.axes

@@ -28,7 +28,7 @@ class WindowBatch(NamedTuple):
         deviation = (weights @ centred.square() + 1e-5).sqrt()
         return centred / deviation, mean, deviation
 
-    def with_noise(self, sd: float) -> "WindowBatch":
+    def with_noise(self, sd: float) -> WindowBatch:
         return self._replace(values=self.values + sd * torch.randn_like(self.values)) if sd else self
 
 
