@@ -142,8 +142,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return exit_status(command, "bids_manifold", arguments)
 
 
+def _skip_last_collection() -> None:
+    # PyTorch's CUDA build loads Triton, which would print a page of warnings about objects that were never collected.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def program() -> int:
     """Run `main` as a whole process, and spare the garbage collector repeated walks through the libraries' objects."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     return main()

@@ -178,10 +178,10 @@ class FrameSettings(_StageSettings):
     """These settings shape the frame encoder. The model stores them, and they are part of its ModelID."""
 
     frame_model: str = _setting(
-        "vae",
+        "auto",
         _MODEL,
-        "linear is the closed form alone, as one matrix: faster, for laptops and first looks.",
-        choices=("vae", "linear"),
+        "auto trains the VAE, and keeps it only if it beats the linear model. With --preset paper the default is vae.",
+        choices=("auto", "vae", "linear"),
     )
     latent_size: int | None = _setting(
         None, _MODEL, "Default 256 on a surface; for regions 64, or their number if smaller.", "N", limits=(1, 1024)
@@ -199,7 +199,16 @@ class _FitSettings(_StageSettings):
         "NAME",
         choices=_VARIANTS,
     )
-    context_size: tuple[int, ...] = _setting((2,), _MODEL, "Dimensions of a window's embedding.", "N", limits=(1, 64))
+    context_size: tuple[int, ...] = _setting(
+        (), _MODEL, "Dimensions of a window's states. Default: 8; with --preset paper, 2.", "N", limits=(1, 64)
+    )
+    trait_size: tuple[int, ...] = _setting(
+        (),
+        _MODEL,
+        "Dimensions of dsvae's traits. Default: one for every four participants who train it, from 2 to 32.",
+        "N",
+        limits=(0, 64),
+    )
     local_size: tuple[int, ...] = _setting(
         (4,), _MODEL, "Dimensions of each frame within a window.", "N", limits=(1, 64)
     )
@@ -213,7 +222,11 @@ class _FitSettings(_StageSettings):
         "SEED",
         limits=(0, 2**32 - 1),
     )
-    search: bool = _setting(False, _MODEL, "Try every depth, width and dropout, and keep those that validate best.")
+    search: bool = _setting(
+        False,
+        _MODEL,
+        "For the paper's variants, try every depth, width and dropout, and keep those that validate best.",
+    )
 
 
 @dataclass(frozen=True)
@@ -285,7 +298,10 @@ class GroupSettings(ModelSettings):
     )
     map_clip: str | None = _setting(None, _GROUP, "The clip that the t-SNE maps show.", "TRIAL_TYPE")
     target: tuple[str, ...] = _setting(
-        (), _GROUP, "What to classify. Default: diagnosis, group or dx, and task.", "COLUMN"
+        (),
+        _GROUP,
+        "What to classify. Default: diagnosis, group or dx; task; and trial_type if its blocks recur.",
+        "COLUMN",
     )
     case: str | None = _setting(
         None, _GROUP, "Whose windows are clustered. Default: those who are not controls.", "LEVEL"
@@ -299,10 +315,15 @@ class GroupSettings(ModelSettings):
     covariates: tuple[str, ...] = _setting(
         (),
         _GROUP,
-        "Scores to relate to the clusters. Default: the numeric columns that are not nuisance, if at most 20.",
+        "Scores to relate to clusters and subtypes. Default: the numeric columns that are not nuisance, if at most 20.",
         "COLUMN",
     )
-    clusters: int | str = _setting(3, _GROUP, "Number of clusters.", "K|auto", choices=("auto",), limits=(2, 50))
+    clusters: int | str = _setting(
+        3, _GROUP, "Number of clusters of states.", "K|auto", choices=("auto",), limits=(2, 50)
+    )
+    subtypes: int | str = _setting(
+        3, _GROUP, "Number of clusters of traits.", "K|auto", choices=("auto",), limits=(2, 50)
+    )
     apply: Path | None = _setting(
         None, _GROUP, "Use the classifiers and clusters of an earlier analysis's folder.", "DIR"
     )

@@ -28,25 +28,28 @@ class Windows:
         return len(self.onsets)
 
 
-def cut_windows(series: np.ndarray, tr: float, window: float, step: float) -> Windows:
-    """Cut frames × regions, in which a censored frame is a row of NaN. Windows with too many of those are skipped.
+def resampled(series: np.ndarray, tr: float, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return frames × regions at these times, and whether each time's nearest frame is kept, rather than a row of NaN.
 
     The samples come from a cubic spline, since linear resampling would damp the signal by an amount that depends on the
     TR, and so tell sites apart. Gaps are first bridged linearly, or the spline would overshoot in them.
     """
-    kept = ~np.isnan(series).all(axis=1)
+    kept, frames = ~np.isnan(series).all(axis=1), np.arange(len(series))
+    position, samples = np.minimum(times / tr, len(series) - 1), np.empty((0, series.shape[1]))
+    if len(times):
+        if not kept.all():
+            series = np.column_stack([np.interp(frames, frames[kept], column) for column in series[kept].T])
+        samples = make_interp_spline(frames, series, k=min(3, len(frames) - 1))(position)
+    return samples.astype(np.float32), kept[position.round().astype(int)]
+
+
+def cut_windows(series: np.ndarray, tr: float, window: float, step: float) -> Windows:
+    """Cut frames × regions, in which a censored frame is a row of NaN. Windows with too many of those are skipped."""
     onsets = np.arange(max(int(np.floor((len(series) * tr - window) / step + _TOLERANCE)) + 1, 0)) * step
     first, last = (np.ceil(edge / tr - _TOLERANCE).astype(int) for edge in (onsets, onsets + window))
-    censored = np.concatenate([[0], np.cumsum(~kept)])
+    censored = np.concatenate([[0], np.cumsum(np.isnan(series).all(axis=1))])
     onsets = onsets[(last > first) & (censored[last] - censored[first] <= MAX_CENSORED_SHARE * (last - first))]
 
     times = onsets[:, None] + np.arange(round(window / SAMPLE_SECONDS)) * SAMPLE_SECONDS
     distinct, rows = np.unique(times.round(6), return_inverse=True)
-    position = np.minimum(distinct / tr, len(series) - 1)
-    samples = np.empty((0, series.shape[1]))
-    if len(onsets):
-        frames = np.arange(len(series))
-        if not kept.all():
-            series = np.column_stack([np.interp(frames, frames[kept], column) for column in series[kept].T])
-        samples = make_interp_spline(frames, series, k=min(3, len(frames) - 1))(position)
-    return Windows(onsets, samples.astype(np.float32), kept[position.round().astype(int)], rows.reshape(times.shape))
+    return Windows(onsets, *resampled(series, tr, distinct), rows.reshape(times.shape))

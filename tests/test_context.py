@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
+from bids_manifold.models.context.moments_initialisation import initialise_moments
 from scipy import linalg
 from support import group, model_ids, read, result, run, source
 
@@ -12,7 +13,6 @@ import bids_manifold
 from bids_manifold.analyses.embeddings import distance_r2, reliability, wfnc_distances
 from bids_manifold.errors import DataError
 from bids_manifold.models.context.base import Widths, WindowBatch, WindowRows
-from bids_manifold.models.context.moments_initialisation import initialise_moments
 from bids_manifold.models.store import NETWORKS
 from bids_manifold.models.training import seeded
 from bids_manifold.training.context_fits import VARIANTS

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from bids_manifold.models.convolutional_initialisation import initialise_convolutional
 from sklearn.decomposition import PCA, FastICA, TruncatedSVD
 from sklearn.linear_model import LinearRegression
 
@@ -8,7 +9,6 @@ from bids_manifold.cortex.grid import build_grid
 from bids_manifold.models import training
 from bids_manifold.models.closed_form import LinearCoder, initialise_kaiming
 from bids_manifold.models.convolutional import ConvolutionalVAE
-from bids_manifold.models.convolutional_initialisation import initialise_convolutional
 from bids_manifold.models.dense import DenseVAE, initialise_dense
 from bids_manifold.models.spool import FrameSpool
 from bids_manifold.models.training import Recipe, fit, seeded

@@ -17,6 +17,7 @@ lazy from nilearn.connectome import ConnectivityMeasure
 # The DSVAE paper's input had this many. The tangent space of hundreds of regions costs minutes and gains nothing.
 COMPONENTS = 53
 _MODULES = 7
+_WINDOWS_AT_ONCE = 48
 _WFNC_SAMPLE_BYTES = 2**29
 
 
@@ -41,16 +42,19 @@ def window_correlations(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def wfnc_scorer(components: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Return a function of (values, kept) that projects the windows' wFNC on these `principal_components`.
 
-    It takes one window at a time and never picks out the pairs of regions, which saves memory and time.
+    It takes a few windows at a time and never picks out the pairs of regions, which saves memory and time.
     """
     mean, axes = components[0], components[1:]
     regions = math.isqrt(2 * len(mean)) + 1
     full = np.zeros((len(axes), regions, regions), np.float32)
     full[:, *np.triu_indices(regions, 1)] = axes
     flat, offset = full.reshape(len(axes), -1), axes @ mean
-    return lambda values, kept: (
-        np.array([flat @ (unit.T @ unit).ravel() for unit in unit_windows(values, kept)]) - offset
-    )
+
+    def scores(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        batches = np.array_split(unit_windows(values, kept), math.ceil(len(values) / _WINDOWS_AT_ONCE))
+        return np.concatenate([(unit.mT.copy() @ unit).reshape(len(unit), -1) @ flat.T for unit in batches]) - offset
+
+    return scores
 
 
 def summed_correlations(unit: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """This module measures whether an embedding comes out the same from another seed, and how far it follows wFNC."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import LinearRegression
@@ -10,7 +12,14 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 _FEWEST_HELD_OUT = 3
 
 
-def reliability(first: np.ndarray, second: np.ndarray, participants: np.ndarray, held_out: np.ndarray) -> float:
+class Reliability(NamedTuple):
+    """`r2` counts the dimensions alike, and `weighted` by their variance."""
+
+    r2: float
+    weighted: float
+
+
+def reliability(first: np.ndarray, second: np.ndarray, participants: np.ndarray, held_out: np.ndarray) -> Reliability:
     """Return R² of a linear map between two embeddings of the same windows, averaged over dimensions and directions.
 
     The map is scored on the windows marked `held_out`, and fitted to the others. If too few participants are held out,
@@ -18,7 +27,7 @@ def reliability(first: np.ndarray, second: np.ndarray, participants: np.ndarray,
     """
     people = len(set(participants))
     if people < 2:
-        return np.nan
+        return Reliability(np.nan, np.nan)
     scores = []
     for source, target in ((first, second), (second, first)):
         if len(set(participants[held_out])) >= _FEWEST_HELD_OUT and not held_out.all():
@@ -27,8 +36,10 @@ def reliability(first: np.ndarray, second: np.ndarray, participants: np.ndarray,
         else:
             folds = GroupKFold(min(people, 5))
             predicted = cross_val_predict(LinearRegression(), source, target, groups=participants, cv=folds)
-        scores.append(r2_score(target, predicted))
-    return float(np.mean(scores))
+        scores.append(
+            [r2_score(target, predicted, multioutput=how) for how in ("uniform_average", "variance_weighted")]
+        )
+    return Reliability(*np.mean(scores, axis=0).tolist())
 
 
 def wfnc_distances(correlations: np.ndarray) -> np.ndarray:

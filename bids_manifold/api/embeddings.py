@@ -110,7 +110,7 @@ class WindowEmbeddings:
         """Return the R² of linear maps to and from another embedding of the windows, cross-validated by participant."""
         self._check_paired(other)
         people = self._participants[self._run_of_window]
-        return embeddings.reliability(self._values, other._values, people, np.zeros(len(people), bool))
+        return embeddings.reliability(self._values, other._values, people, np.zeros(len(people), bool)).r2
 
     def geometry(self, other: WindowEmbeddings) -> float:
         """Return the squared correlation of the distances here with those in other features, such as wFNC.

@@ -26,7 +26,8 @@ from bids_manifold.inputs.images.surface import SPACE, stored_surface
 from bids_manifold.inputs.recording import recording_of
 from bids_manifold.inputs.run import Noise, Stored, numbered_regions
 from bids_manifold.inputs.single import run_of
-from bids_manifold.models.context.base import BATCH, ContextModel
+from bids_manifold.models.context.base import ContextModel
+from bids_manifold.models.context.covariance import CovarianceDSVAE
 from bids_manifold.models.frames import FrameCoder
 from bids_manifold.models.store import Model
 from bids_manifold.preparation import loading
@@ -41,15 +42,20 @@ _CPU = torch.device("cpu")
 _SCALE_TOLERANCE = 30
 
 
-class Embedding(NamedTuple):
-    """An embedding holds the posterior means of a run's windows.
-
-    `onsets` are in seconds. `context` is windows × context size, and `local` is windows × samples of 2 s × local size.
-    """
-
+class _Posterior(NamedTuple):
     onsets: np.ndarray
     context: np.ndarray
     local: np.ndarray
+
+
+class Embedding(_Posterior):
+    """An embedding holds the posterior means of a run's windows, and unpacks as `onsets, context, local`.
+
+    `onsets` are in seconds. `context` has the states, as windows × context size, and `traits` is windows × trait size.
+    `local` is windows × samples of 2 s × local size.
+    """
+
+    traits: np.ndarray
 
 
 def _file_name(image: FileBasedImage) -> str:
@@ -59,6 +65,14 @@ def _file_name(image: FileBasedImage) -> str:
     if isinstance(image, Nifti1Pair):
         return "image.nii"
     raise DataError(f"Expected a CIFTI or NIfTI image, not a {type(image).__name__}.")
+
+
+def _completed(values: ArrayLike, size: int, may_stop_short: bool, subject: str) -> torch.Tensor:
+    """Return one or more rows of `size` dimensions, with 0 for those that were not given."""
+    rows = torch.tensor(np.atleast_2d(np.asarray(values, np.float32)))
+    if rows.ndim != 2 or rows.shape[1] > size or (rows.shape[1] < size and not may_stop_short):
+        raise DataError(f"{subject} {size} dimensions, not {tuple(rows.shape[1:])}.")
+    return torch.nn.functional.pad(rows, (0, size - rows.shape[1]))
 
 
 class TrainedModel:
@@ -176,22 +190,35 @@ class TrainedModel:
             raise DataError(f"The series has no window of {self._windowing.window:g} s with four fifths of its frames.")
         rows = loading.window_rows([windows], _CPU)
         with torch.inference_mode():
-            local = torch.cat([network.local(rows[batch]) for batch in torch.arange(len(rows)).split(BATCH)])
-        return Embedding(windows.onsets, network.embed(rows).numpy(), local.numpy())
+            local = torch.cat([network.local(batch) for batch in network.batches(rows)])
+        states, traits = np.hsplit(network.embed(rows).numpy(), [network.context_size])
+        embedding = Embedding(windows.onsets, states, local.numpy())
+        embedding.traits = traits
+        return embedding
 
     def decode_context(
-        self, context: ArrayLike, local: ArrayLike | None = None, *, fit: str | None = None, seed: int = 0
+        self,
+        context: ArrayLike,
+        local: ArrayLike | None = None,
+        *,
+        traits: ArrayLike = (),
+        fit: str | None = None,
+        seed: int = 0,
     ) -> np.ndarray:
         """Return windows × samples × regions, in SDs of the window, from windows × context size or from one context.
 
         `local` is as `embed` gives it. Without it, the locals are drawn from their prior, so repeat a context to
-        get several draws.
+        get several draws. The states and the `traits` of dsvae may stop short, and the rest are then 0, the average.
         """
         network = self._context_model(fit)
-        contexts = torch.tensor(np.atleast_2d(np.asarray(context, np.float32)))
+        is_ordered = isinstance(network, CovarianceDSVAE)
+        states = _completed(context, network.context_size, is_ordered, "A context has")
+        traits_ = _completed(traits, network.trait_size, is_ordered, "The traits have")
+        if len(states) != len(traits_) and 1 not in (len(states), len(traits_)):
+            raise DataError(f"Expected traits for each of the {len(states)} contexts, or one row for all.")
+        count = max(len(states), len(traits_))
+        contexts = torch.cat([states.expand(count, -1), traits_.expand(count, -1)], dim=1)
         locals_ = None if local is None else torch.tensor(np.array(local, np.float32, ndmin=3))
-        if contexts.shape[1:] != (network.context_size,):
-            raise DataError(f"A context has {network.context_size} dimensions, not {tuple(contexts.shape[1:])}.")
         if locals_ is not None:
             if len(contexts) not in (1, len(locals_)) or locals_.shape[2:] != (network.local_size,):
                 expected = f"{len(contexts)} windows × samples × {network.local_size}"

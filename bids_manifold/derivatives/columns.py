@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-R2_COLUMNS = {"vae": "reconstruction_r2", "pca": "pca_r2", "ica": "ica_r2", "null": "null_r2"}
+UNSMOOTHED = "_unsmoothed"
+R2_MODELS = {"encoder": "reconstruction_r2", "pca": "pca_r2", "ica": "ica_r2", "null": "null_r2"}
+R2_COLUMNS = {model + ending: column + ending for ending in ("", UNSMOOTHED) for model, column in R2_MODELS.items()}
 # These columns are read as text, even where their cells look like numbers.
 TEXT_COLUMNS = (
     "session",
@@ -54,11 +56,12 @@ class Table(NamedTuple):
 
 
 def _numbered(column: str) -> str:
-    """Describe a column such as z001, c1 or pc01."""
+    """Describe a column such as z001, c1, t1 or pc01."""
     letters, number = re.findall(r"[a-z]+|\d+", column)
     meanings = {
         "z": "Latent dimension {}.",
-        "c": "Context dimension {}.",
+        "c": "Context dimension {}. In dsvae it is a state, and 1 is the most important.",
+        "t": "Trait {}, of which 1 is the most important.",
         "pc": "Change for one SD of component {}. | SD of the signal",
     }
     return meanings[letters].format(int(number))
@@ -78,6 +81,7 @@ QUALITY_COLUMNS = {
     "ica_r2": "The same for spatial ICA.",
     "null_r2": "The same for decoded draws from the prior.",
     "windows": "Windows embedded.",
+    **{name + UNSMOOTHED: f"On a surface, {name} against the input as it is." for name in R2_MODELS.values()},
 }
 _RUN_TABLES = (
     Table("latent", "The frame encoder's posterior mean for each frame. A censored frame is n/a."),
@@ -88,7 +92,8 @@ _RUN_TABLES = (
     ),
     Table(
         "context",
-        "The DSVAE's context embedding (posterior mean) of each window. Heavily censored windows are skipped.",
+        "The DSVAE's context embedding (posterior mean) of each window: its states, and then any traits. Heavily "
+        "censored windows are skipped.",
         {"duration": "Length of the window. | s"},
     ),
     Table(
@@ -107,5 +112,5 @@ def latent_columns(size: int) -> list[str]:
     return [f"z{number:03}" for number in range(1, size + 1)]
 
 
-def context_columns(size: int) -> list[str]:
-    return [f"c{number}" for number in range(1, size + 1)]
+def context_columns(states: int, traits: int = 0) -> list[str]:
+    return [f"{letter}{number + 1}" for letter, size in (("c", states), ("t", traits)) for number in range(size)]

@@ -23,7 +23,7 @@ from bids_manifold.inputs.run import Run
 from bids_manifold.inputs.sidecars import source_tr
 from bids_manifold.settings import RUN_SETTINGS, RunSettings
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _STAGE_TABLES = {"frames": ("latent", "velocity"), "context": ("context",)}
 _RECORD_ENDING = "_record.json"
 # Version 0.1.0 knew only these entities, and put any other after them.
@@ -72,6 +72,10 @@ class Quality:
     ica_r2: float | None = None
     null_r2: float | None = None
     windows: int | None = None
+    reconstruction_r2_unsmoothed: float | None = None
+    pca_r2_unsmoothed: float | None = None
+    ica_r2_unsmoothed: float | None = None
+    null_r2_unsmoothed: float | None = None
 
 
 @dataclass(frozen=True)
@@ -124,7 +128,7 @@ class Record:
 class RunResults:
     """These results were computed anew, and the rest stay on disk as they are.
 
-    `networks` maps each region to its network, and `contexts` each fit to its embeddings.
+    `networks` maps each region to its network, and `contexts` each fit to its states and its traits.
     """
 
     networks: Mapping[str, str | None]
@@ -132,7 +136,7 @@ class RunResults:
     latents: np.ndarray | None
     speed: np.ndarray | None
     window_onsets: np.ndarray
-    contexts: Mapping[str, np.ndarray]
+    contexts: Mapping[str, tuple[np.ndarray, np.ndarray]]
     window: float
     figure: bytes
 
@@ -233,10 +237,10 @@ class RunOutputs:
             write_series(self.table("latent"), RUN_TABLES["latent"], onsets, columns, results.latents, metadata)
             write_series(self.table("velocity"), RUN_TABLES["velocity"], onsets, ["speed"], results.speed, metadata)
         kinds, window_onsets = _context_kinds(record.fits), record.start_time + results.window_onsets
-        for fit, embeddings in results.contexts.items():
+        for fit, (states, traits) in results.contexts.items():
             metadata = common | {"ModelID": record.model_ids["context"], "Fit": fit}
-            columns = ["duration", *context_columns(embeddings.shape[1])]
-            values = np.column_stack([np.full(len(embeddings), results.window), embeddings])
+            columns = ["duration", *context_columns(states.shape[1], traits.shape[1])]
+            values = np.column_stack([np.full(len(states), results.window), states, traits])
             write_series(self.table(kinds[fit]), RUN_TABLES["context"], window_onsets, columns, values, metadata)
         metadata = common | {"ModelID": record.model_ids.get("frames") or record.model_ids["context"]}
         write_table(self.table("quality"), RUN_TABLES["quality"], pd.DataFrame([asdict(record.quality)]), metadata)

@@ -1,8 +1,9 @@
 """Every step of the group level. The report has them in this order; the runner runs each after those that it needs."""
 
-from bids_manifold.group.steps.associations import associations
+from bids_manifold.group.steps.associations import associations, subtype_associations
 from bids_manifold.group.steps.classification.step import classification
 from bids_manifold.group.steps.clusters.step import clusters
+from bids_manifold.group.steps.clusters.subtypes import subtypes
 from bids_manifold.group.steps.components import components
 from bids_manifold.group.steps.consistency import consistency
 from bids_manifold.group.steps.decoding import decoding
@@ -16,6 +17,8 @@ from bids_manifold.group.steps.overlap import overlap
 from bids_manifold.group.steps.reconstruction import reconstruction
 from bids_manifold.group.steps.reliability import reliability
 from bids_manifold.group.steps.retest import retest
+from bids_manifold.group.steps.stationarity import stationarity
+from bids_manifold.group.steps.traits import traits
 from bids_manifold.group.steps.trajectories import trajectories
 from bids_manifold.group.steps.transitions import transitions
 
@@ -35,8 +38,12 @@ _IN_ORDER = (
     classification,
     reliability,
     geometry,
+    stationarity,
     clusters,
     associations,
+    traits,
+    subtypes,
+    subtype_associations,
     explorer,
 )
 STEPS = {step.name: step for step in _IN_ORDER}

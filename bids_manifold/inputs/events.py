@@ -19,6 +19,8 @@ from bids_manifold.inputs.tables import column_key, is_missing, to_number
 from bids_manifold.inputs.tree import Tree, read_json
 
 SHORTEST_CLIP = 10
+# As a target, this name stands for the events, and not for a column of the participants table.
+TRIAL_TYPE = "trial_type"
 # A run may have been cut short, so its events may go on for this many times its length, or for a whole film.
 _MOST_RUN_LENGTHS = 20
 _LONGEST_FILM_SECONDS = 7200
@@ -188,6 +190,10 @@ def events_and_pauses(
     if events and (first_frame := start_time(run)):
         return tuple(event._replace(onset=event.onset - first_frame) for event in events)
     return events
+
+
+def is_trial_type(target: str) -> bool:
+    return column_key(target) == column_key(TRIAL_TYPE)
 
 
 def without_pauses(events: Sequence[Event]) -> tuple[Event, ...]:

@@ -1,15 +1,15 @@
-"""Probabilistic PCA is the frame encoder's closed form. It initialises the networks, or serves as a linear encoder."""
+"""Probabilistic PCA is the frame encoder's closed form. It is the linear model, and the start of the network."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from bids_manifold.models.frames import FrameCoder
+from bids_manifold.models.frames import KL_WEIGHT, FrameCoder
+from bids_manifold.models.training import Rows
 
-# Weights that the closed form does not use get this share of Kaiming's scale, so that gradients reach them.
-UNUSED_WEIGHT_SCALE = 0.003
+_BATCH = 4096
 
 
 def second_moment(batches: Iterable[Tensor]) -> Tensor:
@@ -34,43 +34,48 @@ def principal_axes(covariance: Tensor, count: int) -> Tensor:
 
 
 class ProbabilisticPCA(NamedTuple):
-    """This linear VAE minimises the loss. Its encoder is latent size × features, and its decoder the reverse."""
+    """This linear VAE minimises the loss. It may have more components than a model has latents.
 
-    encoder: Tensor
-    decoder: Tensor
-    log_variance: Tensor
+    `analysis` gives a frame's scores, and `synthesis` the frame of such scores. Both are components × features.
+    """
+
+    analysis: Tensor
+    synthesis: Tensor
+    variances: Tensor
+    noise_variance: float
+
+    def gains(self, size: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return what turns a leading score into a latent, what turns that back, and the posterior's log variance.
+
+        For a variance v and a noise variance s², they are √(v − s²) / v, √(v − s²) and log(s² / v).
+        """
+        variances = self.variances[:size].clamp(min=4 * self.noise_variance)
+        scale = (variances - self.noise_variance).sqrt()
+        return scale / variances, scale, (self.noise_variance / variances).log()
 
 
-def probabilistic_pca(axes: Tensor, moments: list[Tensor], noise_variance: float) -> ProbabilisticPCA:
-    """Scale each axis by the largest variance that any of `moments` gives it.
+def largest_variances(axes: Tensor, moments: Iterable[Tensor]) -> Tensor:
+    """Return the largest variance that any of `moments` gives each axis.
 
     A direction that the training frames barely span is not small in other people, whose latents would explode along it.
-    For an axis u with variance v, and noise variance s², the decoder is √(v − s²) u, the encoder is √(v − s²) u / v,
-    and the posterior variance is s² / v.
     """
-    variances = torch.stack([(axes @ moment * axes).sum(dim=1) for moment in moments])
-    variance = variances.amax(dim=0).clamp(min=4 * noise_variance)
-    scale = (variance - noise_variance).sqrt()
-    return ProbabilisticPCA(axes * (scale / variance)[:, None], axes.T * scale, (noise_variance / variance).log())
+    return torch.stack([(axes @ moment * axes).sum(dim=1) for moment in moments]).amax(dim=0)
 
 
-def signed_pairs(weight: Tensor, dim: int) -> Tensor:
-    """Stack (+w, −w) along `dim`. Such a pair carries a signal through ReLU, since relu(x) − relu(−x) = x."""
-    return torch.cat([weight, -weight], dim=dim)
-
-
-@torch.no_grad()
-def initialise_kaiming(network: nn.Module, scale: float = 1.0) -> None:
-    """Set the biases to 0, and draw the weights from Kaiming's normal distribution times `scale`."""
-    for name, parameter in network.named_parameters():
-        if name.endswith("bias"):
-            parameter.zero_()
-        else:
-            parameter.copy_(nn.init.kaiming_normal_(torch.empty(parameter.shape)) * scale)
+def regional_closed_form(training: Rows, validation: Rows, components: int) -> ProbabilisticPCA:
+    """Fit the closed form to frames of regions. `validation` only bounds the variances from below."""
+    moments = [
+        second_moment(frames[rows] for rows in torch.arange(len(frames)).split(_BATCH))
+        for frames in (training, validation)
+        if len(frames)
+    ]
+    axes, features = principal_axes(moments[0], components), len(moments[0])
+    # The surface's loss adds two hemispheres, so a region's error is doubled, and one β serves both.
+    return ProbabilisticPCA(axes, axes, largest_variances(axes, moments), KL_WEIGHT * features / 4)
 
 
 class LinearCoder(FrameCoder):
-    """`--frame-model linear` keeps the closed form alone, as one matrix each way."""
+    """The linear model is the closed form alone, as one matrix each way."""
 
     cpu_batch = 1024
     encoder: Tensor
@@ -83,9 +88,10 @@ class LinearCoder(FrameCoder):
             self.register_buffer(name, torch.empty(latent_size, features))
 
     @classmethod
-    def of(cls, solution: ProbabilisticPCA) -> LinearCoder:
-        coder = cls(*solution.decoder.shape)
-        coder.encoder, coder.decoder = solution.encoder.contiguous(), solution.decoder.T.contiguous()
+    def of(cls, solution: ProbabilisticPCA, size: int) -> Self:
+        coder, (to_latent, to_score, _) = cls(solution.analysis.shape[1], size), solution.gains(size)
+        coder.encoder = (solution.analysis[:size] * to_latent[:, None]).contiguous()
+        coder.decoder = (solution.synthesis[:size] * to_score[:, None]).contiguous()
         return coder
 
     def mean(self, frames: Tensor) -> Tensor:

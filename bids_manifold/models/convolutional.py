@@ -56,6 +56,14 @@ class ConvolutionalVAE(FrameVAE):
             if weight.ndim == 4:
                 weight.data = weight.data.contiguous(memory_format=torch.channels_last)
 
+    @torch.no_grad()
+    def with_kaiming_weights(self) -> Self:
+        """Set the biases to 0, draw the weights from Kaiming's normal distribution, and return the network."""
+        for name, parameter in self.named_parameters():
+            values = torch.zeros(parameter.shape)
+            parameter.copy_(values if name.endswith("bias") else nn.init.kaiming_normal_(values))
+        return self
+
     def with_grid(self, grid: Mapping[str, Any]) -> Self:
         """Set the indices from the arrays of a `cortex.grid.Grid`, and return the network."""
         self.load_state_dict({name: torch.tensor(array) for name, array in grid.items()}, strict=False)

@@ -12,13 +12,14 @@ from typing import Any, Self
 from bids_manifold import __version__
 from bids_manifold.errors import DataError, MissingInputError
 from bids_manifold.files import holds
-from bids_manifold.models.metadata import Architecture, Cleaning, FitMetadata, StageMetadata
+from bids_manifold.models.metadata import Architecture, Cleaning, FitMetadata, StageMetadata, kept_epoch
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_FIRST_RELEASED_FORMAT = 2
 DESCRIPTION_FILE = "model.json"
 ATLAS_FOLDER = "atlas"
 # A stage's weights begin with the names of their tensors, which begin with the name of a fit.
-_TENSOR_NAMES = {"frames": rb'"(vae|baselines)\.', "context": rb'"\w+Seed\d+\.'}
+_TENSOR_NAMES = {"frames": rb'"(vae|linear|baselines)\.', "context": rb'"\w+Seed\d+\.'}
 _HEAD_BYTES = 1024
 
 
@@ -62,9 +63,29 @@ class Fit:
     training: FitMetadata = field(default_factory=lambda: FitMetadata())
 
     @property
+    def trait_size(self) -> int:
+        return self.architecture.get("trait_size", 0)
+
+    @property
+    def is_ordered(self) -> bool:
+        """Tell whether the context is made of states and traits, each in order of importance."""
+        return self.network == "covariance"
+
+    @property
+    def is_closed_form(self) -> bool:
+        """Tell whether this frame encoder is the linear model, or a network that no step made any different from it."""
+        curve = self.training.get("curve")
+        return self.network == "linear" or (self.network == "dense" and not (curve and kept_epoch(curve)["epoch"]))
+
+    @property
+    def has_closed_form_context(self) -> bool:
+        """Tell whether this is the `dsvae` of version 0.1 or 0.2."""
+        return self.architecture.get("encoder") == "moments"
+
+    @property
     def configuration(self) -> str:
-        """Return the name without the seed, such as DsvaeGruC2L4, or with noise DsvaeGruC2L4N0p05."""
-        sizes = {"C": "context_size", "L": "local_size", "N": "noise"}
+        """Return the name without the seed, such as DsvaeC8T32L4, or with noise DsvaeGruC2L4N0p05."""
+        sizes = {"C": "context_size", "T": "trait_size", "L": "local_size", "N": "noise"}
         parts = (f"{letter}{value:g}" for letter, key in sizes.items() if (value := self.architecture.get(key)))
         return self.variant.title().replace("_", "") + "".join(parts).replace(".", "p").replace("-", "m")
 
@@ -110,8 +131,11 @@ class Description:
             if content["format_version"] > FORMAT_VERSION:
                 writer = content["written_by"]
                 raise DataError(f"{path}: written in a newer format, by {writer}. Upgrade bids_manifold.")
-            if content["format_version"] < FORMAT_VERSION:
+            if content["format_version"] < _FIRST_RELEASED_FORMAT:
                 raise DataError(f"{path}: written before the first release. Replace it with train --overwrite.")
+            # Format 2 called every frame encoder vae in its test scores.
+            for row in content["stages"].get("frames", {}).get("training", {}).get("test_r2", ()):
+                row.update({"encoder": row.pop("vae")} if "vae" in row else {})
             stages = {
                 name: Stage(**stage | {"fits": {key: Fit(**fit) for key, fit in stage["fits"].items()}})
                 for name, stage in content["stages"].items()

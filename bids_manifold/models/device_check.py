@@ -12,12 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from bids_manifold.errors import UsageError
-from bids_manifold.models.closed_form import initialise_kaiming
-from bids_manifold.models.context.base import Widths, WindowRows
+from bids_manifold.models.closed_form import regional_closed_form
+from bids_manifold.models.context.base import WindowRows
+from bids_manifold.models.context.covariance import CovarianceDSVAE
+from bids_manifold.models.context.covariance_examples import Examples, Excerpt
+from bids_manifold.models.context.covariance_training import Objective
 from bids_manifold.models.context.dsvae import DSVAE
-from bids_manifold.models.context.moments_initialisation import initialise_moments
+from bids_manifold.models.context.paper import Widths
 from bids_manifold.models.convolutional import ConvolutionalVAE
+from bids_manifold.models.dense import DenseVAE
 from bids_manifold.models.devices import initialise_cuda
+from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.training import Recipe, Rows, fit, seeded
 
 # A result may differ from the CPU's by this share of the largest value.
@@ -29,8 +34,7 @@ Check = tuple[str, float, bool]
 
 
 def _frame_encoder() -> ConvolutionalVAE:
-    network = ConvolutionalVAE(_VERTICES, 256)
-    initialise_kaiming(network)
+    network = ConvolutionalVAE(_VERTICES, 256).with_kaiming_weights()
     network.pixel_source.random_(_VERTICES)
     network.vertex_pixel.random_(network.mask.numel())
     network.mask.fill_(True)
@@ -58,6 +62,24 @@ def _repeatability(what: str, network: nn.Module, examples: Rows, recipe: Recipe
     return f"{what}, difference between two fits", difference, difference == 0 and curves[0] == curves[1]
 
 
+def _learning(what: str, network: nn.Module, examples: Rows, recipe: Recipe) -> Check:
+    curve = fit(network, examples, examples, recipe, lambda: None)
+    change = curve[-1]["validation"] / curve[0]["validation"]
+    return f"{what}, loss after training over before", change, change < 1
+
+
+def _dense_checks(device: torch.device) -> Iterator[Check]:
+    """The frames lie on a curve, which two linear latents cannot follow."""
+    frames = (torch.rand(2048, 1) * 6 - torch.linspace(0, 6, 80)).square().mul(-4).exp().to(device)
+    network, recipe = (
+        DenseVAE.of(regional_closed_form(frames, frames, 80), 2),
+        PRESETS["quick"].frames["regions"].recipe,
+    )
+    yield _repeatability("dense VAE", network.core, network.scores(frames), recipe)
+    yield _learning("dense VAE", network.core, network.scores(frames), recipe)
+    yield _agreement("dense VAE", network.cpu(), device, lambda net, where: net.means(frames.to(where)))
+
+
 def _context_checks(device: torch.device) -> Iterator[Check]:
     samples = torch.randn(64 * 32, 8) @ torch.randn(8, 100) + torch.randn(64 * 32, 100)
     rows = torch.arange(64 * 32).view(64, 32)
@@ -65,14 +87,19 @@ def _context_checks(device: torch.device) -> Iterator[Check]:
     def windows(where: torch.device) -> WindowRows:
         return WindowRows(samples.to(where), torch.ones(len(samples), dtype=torch.bool, device=where), rows.to(where))
 
-    for encoder in ("moments", "gru", "conv"):
+    run, recipe = windows(torch.device("cpu")), PRESETS["quick"].covariance_recipe
+    excerpts = [Excerpt(str(who), who % 2, WindowRows(samples, run.kept, own)) for who, own in enumerate(rows.split(4))]
+    default, examples = CovarianceDSVAE(100, 2, 2, 4, 0), Examples(excerpts, 64, 64, 0, device)
+    objective = Objective(default, examples.hours).to(device)
+    yield _repeatability("dsvae", objective, examples, recipe)
+    yield _learning("dsvae", objective, examples, recipe)
+    objective.write_into(default, examples)
+    yield _agreement("states and traits", default, device, lambda net, where: net.embed(windows(where)))
+
+    for encoder in ("gru", "conv"):
         network = DSVAE(100, 2, 4, 0.0, encoder, False, **Widths(1, 128, 48, 0.05)._asdict()).to(device)
-        if encoder == "moments":
-            initialise_moments(network.encoder, windows(device), torch.arange(64) // 8, torch.arange(64) // 4, 0)  # type: ignore[arg-type]
         yield _repeatability(f"context model ({encoder})", network, windows(device), Recipe(2e-3, 32, 1))
-        curve = fit(network, windows(device), windows(device), Recipe(2e-3, 32, 2), lambda: None)
-        change = curve[-1]["validation"] / curve[0]["validation"]
-        yield f"context model ({encoder}), loss after training over before", change, change < 1
+        yield _learning(f"context model ({encoder})", network, windows(device), Recipe(2e-3, 32, 2))
         yield _agreement(f"context ({encoder})", network.cpu(), device, lambda net, where: net.embed(windows(where)))
 
 
@@ -87,7 +114,7 @@ def checks(device: torch.device, frames: int) -> Iterator[Check]:
     network.means(values).cpu()
     yield "frames encoded a second", frames / (time.perf_counter() - start), True
     one_epoch = Recipe(1e-5, min(frames, 128), 1, validation_rows=1, mixed_precision=True)
-    yield _repeatability("frame encoder", network, values, one_epoch)
+    yield _repeatability("convolutional VAE", network, values, one_epoch)
 
     for scarce in (False, True) if device.type == "cuda" else (False,):
         if scarce:
@@ -95,10 +122,10 @@ def checks(device: torch.device, frames: int) -> Iterator[Check]:
             share = _SCARCE_BYTES / torch.cuda.get_device_properties(device).total_memory
             torch.cuda.set_per_process_memory_fraction(min(share, 1.0), device.index)
         start, recipe = time.perf_counter(), Recipe(1e-5, min(frames, 128), 2, validation_rows=8, mixed_precision=True)
-        curve = fit(network, values, values, recipe, lambda: None)
-        where, change = " within 1 GB" if scarce else "", curve[-1]["validation"] / curve[0]["validation"]
-        yield f"frame encoder{where}, loss after training over before", change, change < 1
+        where = " within 1 GB" if scarce else ""
+        yield _learning(f"convolutional VAE{where}", network, values, recipe)
         yield f"frames trained on a second{where}", 2 * frames / (time.perf_counter() - start), True
+    yield from _dense_checks(device)
     yield from _context_checks(device)
 
 

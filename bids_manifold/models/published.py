@@ -28,8 +28,8 @@ def _load(path: Path) -> Any:
         refused = isinstance(error, pickle.UnpicklingError | UnicodeDecodeError)
         if refused and any(holds(path, signature, within=len(signature)) for signature in _SIGNATURES):
             raise DataError(
-                f"{path}: not a checkpoint that can be read safely. It has the format from before PyTorch 1.6, or holds "
-                "more than tensors. Loading it in full runs any code in it, so only if you trust its source, save its "
+                f"{path}: not a checkpoint that can be read safely. It is from before PyTorch 1.6, or holds more "
+                "than tensors. Loading it in full runs any code in it, so only if you trust its source, save its "
                 f'weights alone and give --frame-weights weights.pt: python -c "{_CONVERSION}" {shlex.quote(str(path))}'
             ) from error
         raise DataError(

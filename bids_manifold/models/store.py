@@ -15,6 +15,7 @@ from bids_manifold.errors import DataError
 from bids_manifold.files import exchange, files_in, scratch_folder, write_file, write_json
 from bids_manifold.models.baselines import Baselines
 from bids_manifold.models.closed_form import LinearCoder
+from bids_manifold.models.context.covariance import CovarianceDSVAE
 from bids_manifold.models.context.dsvae import DSVAE
 from bids_manifold.models.context.halves import CVAE, LVAE
 from bids_manifold.models.convolutional import ConvolutionalVAE
@@ -31,11 +32,13 @@ from bids_manifold.models.description import (
     written_model_files,
 )
 from bids_manifold.models.metadata import StageMetadata
+from bids_manifold.models.released import migrated
 
 NETWORKS: dict[str, type[nn.Module]] = {
     "convolutional": ConvolutionalVAE,
     "dense": DenseVAE,
     "linear": LinearCoder,
+    "covariance": CovarianceDSVAE,
     "dsvae": DSVAE,
     "lvae": LVAE,
     "cvae": CVAE,
@@ -133,9 +136,10 @@ class Model:
         """
         fits = self.description.stages[stage].fits
         name = name or next(iter(fits))
+        fit, tensors = fits[name], self._tensors[stage, name]
         with torch.random.fork_rng(devices=[]):
-            network = NETWORKS[fits[name].network](**fits[name].architecture)
-        network.load_state_dict(self._tensors[stage, name])
+            network, weights = migrated(fit, tensors) or (NETWORKS[fit.network](**fit.architecture), tensors)
+        network.load_state_dict(weights)
         return network.to(device).eval()
 
     def baselines(self) -> Baselines | None:

@@ -15,10 +15,11 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, StepLR
 
 from bids_manifold.files import write_file
 from bids_manifold.models.devices import largest_batch, read_ahead
-from bids_manifold.models.metadata import Epoch
+from bids_manifold.models.metadata import Epoch, kept_epoch
 from bids_manifold.models.processes import ALONE, Share
 
 SECONDS_BETWEEN_SAVES = 30
@@ -37,8 +38,10 @@ class Rows(Protocol):
 class Recipe:
     """A recipe counts steps, not seconds, so that a seed always gives the same model.
 
-    Without `steps_per_epoch`, an epoch is one pass over the examples. The learning rate falls to `final_rate` times its
-    first value. `mixed_precision` takes the steps in bfloat16, on a GPU that has it.
+    Without `steps_per_epoch`, an epoch is one pass over the examples. Adam's learning rate falls to `final_rate` times
+    its first value. With `one_cycle`, AdamW's rises to `learning_rate` and then falls to nearly 0. `keeps_last` keeps
+    the last weights, so that the validation examples have no say. `mixed_precision` takes the steps in bfloat16, on a
+    GPU that has it.
     """
 
     learning_rate: float
@@ -52,6 +55,8 @@ class Recipe:
     patience: int | None = None
     validation_rows: int | None = None
     mixed_precision: bool = False
+    one_cycle: bool = False
+    keeps_last: bool = False
 
 
 @contextmanager
@@ -67,8 +72,18 @@ def evenly_spaced(rows: int, most: int) -> Tensor:
     return torch.linspace(0, rows - 1, min(most, rows)).round().long()
 
 
-def best_epoch(curve: list[Epoch]) -> Epoch:
-    return min(curve, key=lambda epoch: epoch["validation"])
+def _optimizer(network: nn.Module, recipe: Recipe, steps: int) -> tuple[torch.optim.Optimizer, LRScheduler]:
+    """Return the optimiser, and a schedule that moves on after each of an epoch's `steps`.
+
+    A network may have `parameter_groups`, to give some of its parameters another rate or decay.
+    """
+    groups = getattr(network, "parameter_groups", lambda _: network.parameters())(recipe)
+    if recipe.one_cycle:
+        adamw = torch.optim.AdamW(groups, recipe.learning_rate, weight_decay=recipe.weight_decay, fused=True)
+        return adamw, OneCycleLR(adamw, [group["lr"] for group in adamw.param_groups], recipe.epochs * steps)
+    adam = torch.optim.Adam(groups, recipe.learning_rate, weight_decay=recipe.weight_decay)
+    cuts = max((recipe.epochs - 1) // recipe.epochs_per_rate, 1)
+    return adam, StepLR(adam, steps * recipe.epochs_per_rate, recipe.final_rate ** (1 / cuts))
 
 
 def _shuffled_batches(count: int, size: int) -> Iterator[Tensor]:
@@ -143,7 +158,7 @@ def fit(
     saved: Path | None = None,
     share: Share = ALONE,
 ) -> list[Epoch]:
-    """Train `network`, whose call gives a loss for each example, and keep the weights that validate best.
+    """Train `network`, whose call gives a loss for each example, and keep the best weights or the last.
 
     The weights it came with count as epoch 0. Return the training curve, which is empty if there is no validation.
     The state is kept in `saved` now and then, and a fit that finds it there ends as if it had never stopped.
@@ -151,10 +166,8 @@ def fit(
     """
     if not len(validation):
         return []
-    optimizer = torch.optim.Adam(network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay)
-    cuts = max((recipe.epochs - 1) // recipe.epochs_per_rate, 1)
-    schedule = torch.optim.lr_scheduler.StepLR(optimizer, recipe.epochs_per_rate, recipe.final_rate ** (1 / cuts))
     steps = recipe.steps_per_epoch or math.ceil(len(training) / recipe.batch)
+    optimizer, schedule = _optimizer(network, recipe, steps)
     first_seed, last_saved = int(torch.randint(2**31, ())), time.monotonic()
 
     parts: dict[str, Any] = {"network": network, "optimizer": optimizer, "schedule": schedule}
@@ -169,7 +182,7 @@ def fit(
         best_weights = copy.deepcopy(network.state_dict())
 
     for epoch in range(len(curve), recipe.epochs + 1):
-        best = best_epoch(curve)
+        best = kept_epoch(curve)
         if recipe.patience and epoch - best["epoch"] > recipe.patience:
             break
         network.train()
@@ -182,14 +195,14 @@ def fit(
                 if recipe.clip_norm:
                     nn.utils.clip_grad_norm_(network.parameters(), recipe.clip_norm)
                 optimizer.step()
-        schedule.step()
+                schedule.step()
         training_loss = share.mean(torch.stack(means).mean())
         validation_loss = losses.validation(validation)
         if not math.isfinite(training_loss + validation_loss):
             curve[-1]["diverged"] = epoch
             break
         curve.append({"epoch": epoch, "training": training_loss, "validation": validation_loss})
-        if validation_loss < best["validation"]:
+        if recipe.keeps_last or validation_loss < best["validation"]:
             best_weights = copy.deepcopy(network.state_dict())
         if saved and not share.rank and time.monotonic() - last_saved >= SECONDS_BETWEEN_SAVES:
             state = {name: part.state_dict() for name, part in parts.items()}
@@ -199,6 +212,8 @@ def fit(
         on_epoch()
     if curve[-1]["validation"] > _DIVERGED_RATIO * max(abs(curve[0]["validation"]), 1):
         curve[-1].setdefault("diverged", curve[-1]["epoch"])
+    if recipe.keeps_last:
+        curve[-1]["kept"] = True
     network.load_state_dict(best_weights)
     network.zero_grad()
     network.eval()

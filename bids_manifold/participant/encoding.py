@@ -29,6 +29,7 @@ from bids_manifold.models.context.base import ContextModel
 from bids_manifold.models.store import Model
 from bids_manifold.participant.figure import RunView, Trajectory, run_figure
 from bids_manifold.preparation.loading import LoadedRun, encoded_frames, load_run, window_rows, with_censored_rows
+from bids_manifold.reports.figures import plane
 from bids_manifold.series import is_same_sketch, sketch
 from bids_manifold.settings import ModelSettings
 from bids_manifold.training.reconstruction import Reconstructor
@@ -169,11 +170,16 @@ class Encoder:
         if "context" in due:
             windows = cut_windows(regions, loaded.tr, self.settings.window, self.settings.step)
             onsets, rows = windows.onsets, window_rows([windows], self.device)
-            contexts = {name: network.embed(rows).cpu().numpy() for name, network in self.context_networks.items()}
-            quality, embeddings = replace(quality, windows=len(windows)), next(iter(contexts.values()))
+            for name, network in self.context_networks.items():
+                states, traits = np.hsplit(network.embed(rows).cpu().numpy(), [network.context_size])
+                contexts[name] = states, traits
+            quality, embeddings = replace(quality, windows=len(windows)), next(iter(contexts.values()))[0]
         elif "context" in done:
             onsets, embeddings = outputs.read("context")
+            embeddings = embeddings[:, : description.stages["context"].primary.architecture["context_size"]]
 
+        is_ordered = embeddings is not None and description.stages["context"].primary.is_ordered
+        path = None if embeddings is None or not len(embeddings) else plane(embeddings, is_ordered)
         events, displacement = self._events(run, loaded), loaded.recording.displacement
         fresh = trajectory if "frames" in due else None
         results = RunResults(
@@ -184,7 +190,7 @@ class Encoder:
             onsets,
             contexts,
             self.settings.window,
-            run_figure(RunView(loaded.tr, regions, displacement, events, trajectory, onsets, embeddings)),
+            run_figure(RunView(loaded.tr, regions, displacement, events, trajectory, onsets, path)),
         )
         remove_file(participant_report(self.output, run.participant))
         fits = list(description.stages["context"].fits) if "context" in model_ids else []

@@ -13,9 +13,9 @@ from bids_manifold.reports.figures import (
     COLOURS,
     GREY,
     WIDTH,
+    Plane,
     leading_components,
     mark_events,
-    plane,
     plot_components,
     saved,
     styled,
@@ -49,7 +49,7 @@ class RunView(NamedTuple):
     events: Sequence[Event]
     trajectory: Trajectory | None
     window_onsets: np.ndarray
-    embeddings: np.ndarray | None
+    window_path: Plane | None
 
 
 class _Page:
@@ -117,8 +117,8 @@ def run_figure(view: RunView) -> bytes:
         axes.set(xlim=(0, seconds), xticks=[])
     rows[-1].set(xlim=(0, seconds), xlabel="time (s)")
     rows[-1].locator_params("x", nbins=6)
-    if view.embeddings is not None and len(view.embeddings):
-        points, names = plane(view.embeddings, "this run's context")
+    if view.window_path:
+        points, names = view.window_path
         path = page.panel(7.6, 0.1, 2.3, min(tops[-1] - 0.2, 2.6))
         path.plot(*points.T, color=GREY, linewidth=0.6, zorder=1)
         path.scatter(points[:, 0], points[:, 1], c=view.window_onsets, s=16, zorder=2)

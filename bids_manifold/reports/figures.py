@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -141,13 +141,18 @@ def mark_events(axes: Axes, events: Sequence[Event], seconds: float, letters: in
             axes.text(middle, 0.99, text, transform=axes.get_xaxis_transform(), ha="center", va="top", fontsize=7)
 
 
-def plane(embeddings: np.ndarray, whose: str = "context") -> tuple[np.ndarray, tuple[str, str]]:
-    """Return context embeddings in two dimensions, with the labels of the two axes."""
-    if embeddings.shape[1] > 2:
-        return leading_components(embeddings, 2), (f"{whose} PC1", f"{whose} PC2")
+class Plane(NamedTuple):
+    points: np.ndarray
+    names: tuple[str, str]
+
+
+def plane(embeddings: np.ndarray, is_ordered: bool, letter: str = "c") -> Plane:
+    """Return embeddings in two dimensions: the first two if they are in order of importance, and else by PCA."""
+    if embeddings.shape[1] > 2 and not is_ordered:
+        return Plane(leading_components(embeddings, 2), ("context PC1", "context PC2"))
     if embeddings.shape[1] == 1:
-        return np.column_stack([embeddings, np.zeros(len(embeddings))]), ("c1", "")
-    return embeddings, ("c1", "c2")
+        return Plane(np.column_stack([embeddings, np.zeros(len(embeddings))]), (f"{letter}1", ""))
+    return Plane(embeddings[:, :2], (f"{letter}1", f"{letter}2"))
 
 
 def shared_legend(figure: Figure) -> None:

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import product
 from typing import Any, NamedTuple, cast
 
@@ -11,13 +12,16 @@ import numpy as np
 import torch
 
 from bids_manifold.console import log
-from bids_manifold.models.context.base import Widths, WindowRows
-from bids_manifold.models.context.moments_initialisation import initialise_moments
+from bids_manifold.inputs.run import Run
+from bids_manifold.jobs import ThreadLimit
+from bids_manifold.models.context.covariance_examples import Basis, Examples, Excerpt
+from bids_manifold.models.context.covariance_training import Objective
+from bids_manifold.models.context.paper import Widths
 from bids_manifold.models.description import Fit
-from bids_manifold.models.metadata import Architecture, FitMetadata, StageMetadata
+from bids_manifold.models.metadata import Architecture, FitMetadata, StageMetadata, kept_epoch
 from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.store import NETWORKS, Fitted, tensors_of
-from bids_manifold.models.training import best_epoch, seeded
+from bids_manifold.models.training import seeded
 from bids_manifold.preparation.loading import LoadedRun, window_rows
 from bids_manifold.settings import ContextSettings, WindowSettings
 from bids_manifold.training.checkpoints import Checkpoint
@@ -27,7 +31,7 @@ from bids_manifold.windows import SAMPLE_SECONDS, Windows, cut_windows
 from bids_manifold.workers import in_workers
 
 VARIANTS: dict[str, tuple[str, Architecture]] = {
-    "dsvae": ("dsvae", {"encoder": "moments", "independent": False}),
+    "dsvae": ("covariance", {}),
     "dsvae_gru": ("dsvae", {"encoder": "gru", "independent": False}),
     "dsvae_conv": ("dsvae", {"encoder": "conv", "independent": False}),
     "idsvae": ("dsvae", {"encoder": "gru", "independent": True}),
@@ -35,18 +39,6 @@ VARIANTS: dict[str, tuple[str, Architecture]] = {
     "lvae": ("lvae", {}),
     "cvae": ("cvae", {}),
 }
-_PAPERS_SEEDS = (1337, 1212, 9999, 42)
-# The closed form would be the same for every seed, so each seed draws this share of the training participants.
-_DRAWN_SHARE = 0.8
-# A stretch is long enough to average a window's noise away, and short enough that states within a run still differ.
-_STRETCH_SECONDS = 256
-
-
-def with_preset[SettingsType: ContextSettings](settings: SettingsType) -> SettingsType:
-    """Return the settings with the preset's variant and seeds, where the user gave none."""
-    preset = PRESETS[settings.preset]
-    seeds = list(dict.fromkeys([settings.seed, *_PAPERS_SEEDS]))[: preset.context_seeds]
-    return settings.with_defaults({"context_model": [preset.context_model], "context_seeds": seeds})
 
 
 def planned_fits(settings: ContextSettings) -> list[Fit]:
@@ -55,25 +47,36 @@ def planned_fits(settings: ContextSettings) -> list[Fit]:
     `--search` repeats a fit with every set of widths, except that a network without a GRU needs only one GRU width.
     """
     preset, fits = PRESETS[settings.preset], {}
-    lists = settings.context_model, settings.context_size, settings.local_size, settings.training_noise
-    for variant, size, local, noise, seed in product(*lists, settings.context_seeds):
+    sizes = settings.context_size, settings.trait_size, settings.local_size
+    for variant, size, traits, local, noise, seed in product(
+        settings.context_model, *sizes, settings.training_noise, settings.context_seeds
+    ):
         network, options = VARIANTS[variant]
         architecture = Architecture(context_size=size, noise=noise)
-        if network == "dsvae":
+        if network in ("covariance", "dsvae"):
             architecture["local_size"] = local
+        if network == "covariance":
+            architecture["trait_size"] = traits
         fit = Fit(variant, seed, network, architecture | options)
         fits[fit.name] = fit
-    return [
-        replace(fit, architecture=fit.architecture | cast(Architecture, widths._asdict()))
-        for fit, widths in product(fits.values(), preset.search if settings.search else [preset.widths])
-        if fit.network == "dsvae" or widths.gru_width == preset.widths.gru_width
-    ]
+
+    def with_widths(fit: Fit) -> list[Fit]:
+        if fit.network == "covariance":
+            return [fit]
+        return [
+            replace(fit, architecture=fit.architecture | cast(Architecture, widths._asdict()))
+            for widths in (preset.search if settings.search else [preset.widths])
+            if fit.network == "dsvae" or widths.gru_width == preset.widths.gru_width
+        ]
+
+    return [each for fit in fits.values() for each in with_widths(fit)]
 
 
 class _Excerpt(NamedTuple):
     """An excerpt holds the windows of a part of one run."""
 
     participant: str
+    site: Hashable
     windows: Windows
 
 
@@ -86,55 +89,50 @@ class ContextTrainer(Trainer):
         excerpts: dict[str, list[_Excerpt]] = {role: [] for role in ROLES}
         rng = np.random.default_rng(settings.seed)
 
-        def take(run_role: str, participant: str, run: LoadedRun) -> None:
-            parts = sample.parts(run_role, run, shortest=math.ceil(settings.window / run.tr))
-            for role, regions in [(role, run.regions(part)) for role, part in parts]:
-                length = min(math.ceil(max(seconds, 2 * settings.window) / run.tr), len(regions))
+        def take(run: Run, loaded: LoadedRun) -> None:
+            site = sample.sites.get(run), run.entities.get("acq"), f"{loaded.tr:.3g}"
+            parts = sample.parts(run, loaded, shortest=math.ceil(settings.window / loaded.tr))
+            for role, regions in [(role, loaded.regions(part)) for role, part in parts]:
+                length = min(math.ceil(max(seconds, 2 * settings.window) / loaded.tr), len(regions))
                 start = rng.integers(len(regions) - length + 1)
-                if windows := cut_windows(regions[start : start + length], run.tr, settings.window, settings.step):
-                    excerpts[role].append(_Excerpt(participant, windows))
+                if windows := cut_windows(regions[start : start + length], loaded.tr, settings.window, settings.step):
+                    excerpts[role].append(_Excerpt(run.participant, site, windows))
 
         metadata = self.read("context model", take)
         metadata["examples"] = sum(len(excerpt.windows) for excerpt in excerpts["train"])
+        metadata["sites"] = len({excerpt.site for excerpt in excerpts["train"]})
         if not excerpts["validation"]:
             metadata["holdout"] = "none"
         return excerpts, metadata
 
-    def _rows(self, excerpts: list[_Excerpt]) -> WindowRows:
-        return window_rows([excerpt.windows for excerpt in excerpts], self.device)
+    def _examples(self, noise: float) -> tuple[Examples, Examples]:
+        """Return the default variant's training and validation examples. Their noise is drawn once, for all seeds."""
 
-    def _initialise(self, network: Any, fit: Fit) -> list[str]:
-        """Set the moment encoder in closed form, and return the participants who were drawn for that."""
-        excerpts = self._sampled[0]["train"]
-        everyone = sorted({excerpt.participant for excerpt in excerpts})
-        shuffled = np.random.default_rng(fit.seed).permutation(everyone).tolist()
-        drawn = sorted(shuffled[: round(_DRAWN_SHARE * len(everyone))])
-        excerpts = [excerpt for excerpt in excerpts if excerpt.participant in drawn]
-        people, stretches, first_stretch = [], [], 0
-        for participant, windows in excerpts:
-            count = min(max(round(len(windows) * self.settings.step / _STRETCH_SECONDS), 1), len(windows))
-            stretches.append(first_stretch + torch.arange(len(windows)) * count // len(windows))
-            people.append(torch.full((len(windows),), drawn.index(participant)))
-            first_stretch += count
-        noise = fit.architecture["noise"]
-        initialise_moments(network.encoder, self._rows(excerpts), torch.cat(people), torch.cat(stretches), noise)
-        return drawn
+        def of(role: str, noise: float, basis: Basis | None = None) -> Examples:
+            excerpts = [Excerpt(who, site, window_rows([windows], "cpu")) for who, site, windows in sampled[role]]
+            return Examples(excerpts, self.settings.window, self.settings.step, noise, self.device, basis)
+
+        sampled = self._sampled[0]
+        with seeded(self.settings.seed), ThreadLimit(1):  # The last digits must not depend on --nprocs.
+            training = of("train", noise)
+            return training, of("validation", 0, training.basis) if sampled["validation"] else training
 
     def _checkpoint(self, fit: Fit) -> Checkpoint:
         return self.checkpoint(WindowSettings.names(), fit)
 
-    def _train(self, fit: Fit, position: str) -> None:
-        excerpts, preset, checkpoint = self._sampled[0], PRESETS[self.settings.preset], self._checkpoint(fit)
-        training = self._rows(excerpts["train"])
-        validation = self._rows(excerpts["validation"]) if excerpts["validation"] else training
-        metadata, recipe = FitMetadata(), preset.context_recipe
+    def _train(self, fit: Fit, position: str, examples: tuple[Examples, Examples] | None) -> None:
+        preset, checkpoint, what = PRESETS[self.settings.preset], self._checkpoint(fit), f"context model ({position})"
         with seeded(fit.seed):
-            network = NETWORKS[fit.network](**fit.architecture).to(self.device)
-            if fit.architecture.get("encoder") == "moments":
-                metadata["drawn"], recipe = self._initialise(network, fit), preset.closed_form_recipe
-            what = f"context model ({position})"
-            metadata["curve"] = self.fit(network, what, training, validation, recipe, checkpoint)
-        checkpoint.finish(tensors_of(network), metadata)
+            network: Any = NETWORKS[fit.network](**fit.architecture)
+            if examples:
+                objective = Objective(network, examples[0].hours).to(self.device)
+                curve = self.fit(objective, what, *examples, preset.covariance_recipe, checkpoint)
+                objective.write_into(network, examples[0])
+            else:
+                training, validation = ([each.windows for each in self._sampled[0][role]] for role in ROLES)
+                rows = window_rows(training, self.device), window_rows(validation or training, self.device)
+                curve = self.fit(network.to(self.device), what, *rows, preset.context_recipe, checkpoint)
+        checkpoint.finish(tensors_of(network), FitMetadata(curve=curve))
 
     def _fits(self) -> list[Fit]:
         channels = Architecture(channels=len(self.space.regions))
@@ -148,15 +146,17 @@ class ContextTrainer(Trainer):
         """
         if not self._sampled[0]["train"]:
             return False
-        fits, due = self._fits(), []
+        fits, due, examples = self._fits(), [], cache(self._examples)
         for number in range(index, len(fits), count):
             if self._checkpoint(fits[number]).is_finished():
                 log.info("Fit %d of %d was finished earlier.", number + 1, len(fits))
             else:
-                due.append((fits[number], f"fit {number + 1} of {len(fits)}"))
+                fit = fits[number]
+                shared = examples(fit.architecture["noise"]) if fit.network == "covariance" else None
+                due.append((fit, f"fit {number + 1} of {len(fits)}", shared))
         if self.settings.preset == "paper" or torch.accelerator.is_available():
-            for fit, position in due:
-                self._train(fit, position)
+            for task in due:
+                self._train(*task)
         else:
             with in_workers(lambda task: self._train(*task), due) as outcomes:
                 for _, finish in outcomes:
@@ -175,17 +175,17 @@ class ContextTrainer(Trainer):
             tried[fit.configuration][Widths._make(map(fit.architecture.get, Widths._fields))].append(fit)
 
         def loss(fit: Fit) -> float:
-            return best_epoch(self._checkpoint(fit).metadata()["curve"])["validation"]
+            return kept_epoch(self._checkpoint(fit).metadata()["curve"])["validation"]
 
         fits, tensors, search = {}, dict[str, torch.Tensor](), []
         for name, by_widths in tried.items():
             losses = {widths: float(np.mean([loss(fit) for fit in seeds])) for widths, seeds in by_widths.items()}
             best = min(losses, key=losses.__getitem__)
-            for widths, mean_loss in losses.items():
+            for widths, mean_loss in losses.items() if len(losses) > 1 else ():
                 search.append({"model": name, **widths._asdict(), "validation_loss": mean_loss, "kept": widths == best})
             for fit in by_widths[best]:
                 checkpoint = self._checkpoint(fit)
                 fits[fit.name] = replace(fit, training=checkpoint.metadata())
                 tensors |= {f"{fit.name}.{key}": value for key, value in checkpoint.tensors().items()}
         metadata = self._sampled[1]
-        return Fitted(fits, tensors, metadata | {"search": search} if self.settings.search else metadata)
+        return Fitted(fits, tensors, metadata | {"search": search} if search else metadata)

@@ -1,33 +1,36 @@
 """The frames stage trains the frame encoder, or takes it from `--frame-weights`."""
 
 import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from bids_manifold.analyses.reconstruction import spatial_r2
 from bids_manifold.console import log, tracked
 from bids_manifold.cortex.grid import build_grid
 from bids_manifold.cortex.templates import CORTEX_VERTICES
 from bids_manifold.errors import UsageError
 from bids_manifold.files import writing
-from bids_manifold.inputs.run import is_rest
+from bids_manifold.inputs.run import Run, is_rest
 from bids_manifold.jobs import torchrun_share
-from bids_manifold.models.closed_form import LinearCoder, initialise_kaiming
+from bids_manifold.models.closed_form import LinearCoder, ProbabilisticPCA, regional_closed_form
 from bids_manifold.models.convolutional import ConvolutionalVAE
-from bids_manifold.models.convolutional_initialisation import initialise_convolutional
-from bids_manifold.models.dense import DenseVAE, initialise_dense
+from bids_manifold.models.dense import HIDDEN, DenseVAE, components_for
 from bids_manifold.models.description import Fit, Space
-from bids_manifold.models.frames import FrameCoder, FrameVAE
-from bids_manifold.models.metadata import Architecture
+from bids_manifold.models.frames import FrameCoder
+from bids_manifold.models.metadata import NETWORK_MARGIN, Architecture, Epoch
 from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.published import read_published
 from bids_manifold.models.spool import FrameSpool
 from bids_manifold.models.store import NETWORKS, Fitted, frame_encoder
+from bids_manifold.models.surface_closed_form import surface_closed_form
 from bids_manifold.models.training import Rows, evenly_spaced, seeded
 from bids_manifold.preparation.loading import LoadedRun
 from bids_manifold.settings import FrameSettings
 from bids_manifold.training.checkpoints import Checkpoint
-from bids_manifold.training.reconstruction import R2_FRAMES, Reconstructor, fit_baselines
+from bids_manifold.training.reconstruction import Reconstructor, fit_baselines
 from bids_manifold.training.trainer import Trainer
+
+_FRAMES_TO_CHOOSE_BY = {"surface": 512, "regions": 8192}
 
 
 def latent_size(space: Space, wanted: int | None) -> int:
@@ -50,9 +53,9 @@ class FrameTrainer(Trainer):
         if checkpoint.is_finished():
             log.info("The frame encoder was finished earlier.")
             fit, metadata = checkpoint.metadata()
-            return Fitted({"vae": Fit(**fit)}, checkpoint.tensors(), metadata)
+            return Fitted({fit["variant"]: Fit(**fit)}, checkpoint.tensors(), metadata)
         if fitted := self._fit_to_sample(checkpoint):
-            checkpoint.finish(fitted.tensors, [asdict(fitted.fits["vae"]), fitted.metadata])
+            checkpoint.finish(fitted.tensors, [*map(asdict, fitted.fits.values()), fitted.metadata])
         return fitted
 
     def _from_published(self, path: Path) -> Fitted:
@@ -79,47 +82,72 @@ class FrameTrainer(Trainer):
             training = FrameSpool(training_file, features, self.device)
             validation = FrameSpool(validation_file, features, self.device)
 
-            def take(run_role: str, participant: str, run: LoadedRun) -> None:
-                for role, frames in [(role, run.frames(part)) for role, part in self.sample.parts(run_role, run)]:
+            def take(run: Run, loaded: LoadedRun) -> None:
+                for role, frames in [(role, loaded.frames(part)) for role, part in self.sample.parts(run, loaded)]:
                     spool = training if role == "train" else validation
                     spool.append(frames[evenly_spaced(len(frames), frames_per_run)])
 
             metadata = self.read("frame encoder", take)
-            log.info("Starting the frame encoder from %s frames", f"{len(training):,}")
-            network, linear, curve = *self._initialised(features, size, training, validation), []
-            coder: FrameCoder = linear if linear and self.settings.frame_model == "linear" else network
-            if coder is network:
-                # With nothing to validate on, the closed form is safer than unchecked steps.
-                checked = validation if len(validation) or linear else training
-                curve = self.fit(network, "frame encoder", training, checked, budget.recipe, checkpoint)
+            log.info("Fitting the closed form to %s frames", f"{len(training):,}")
+            solution = self._closed_form(training, validation, components_for(features, size))
+            linear = LinearCoder.of(solution, size)
+            network, curve = self._trained_network(solution, size, training, validation, checkpoint)
             if torchrun_share()[0]:
                 return None
             metadata["examples"] = len(training)
-            if linear and curve:
+            if not len(validation):
+                metadata["holdout"] = "none"
+            if network and len(validation):
                 metadata["gain"] = {"network": self._r2(network, validation), "linear": self._r2(linear, validation)}
+            coder = network if network and self._keeps_network(metadata.get("gain")) else linear
             log.info("Fitting PCA and ICA to the same frames")
             baselines = fit_baselines(training, size, seed)
         metadata["test_r2"] = self._test(Reconstructor(coder.eval(), baselines, kind))
         name = next(name for name, network_class in NETWORKS.items() if type(coder) is network_class)
-        fit = Fit("vae", seed, name, Architecture(features=features, latent_size=size), {"curve": curve})
+        architecture = Architecture(features=features, latent_size=size)
+        if isinstance(coder, DenseVAE):
+            architecture |= Architecture(components=coder.core.components, hidden=HIDDEN)
+        fit = Fit("linear" if coder is linear else "vae", seed, name, architecture, {"curve": curve})
         return frame_encoder(coder, fit, metadata, baselines)
 
-    def _initialised(
-        self, features: int, size: int, training: Rows, validation: Rows
-    ) -> tuple[FrameVAE, LinearCoder | None]:
-        """Return the network and the closed form that initialised it, which is None for random initial weights."""
-        if self.space.kind != "surface":
-            dense = DenseVAE(features, size).to(self.device)
-            return dense, LinearCoder.of(initialise_dense(dense, training, validation))
-        network = ConvolutionalVAE(features, size).with_grid(build_grid()._asdict()).to(self.device)
-        if PRESETS[self.settings.preset].frames["surface"].from_closed_form or self.settings.frame_model == "linear":
-            return network, LinearCoder.of(initialise_convolutional(network, training, validation))
-        initialise_kaiming(network)
-        return network, None
+    def _closed_form(self, training: Rows, validation: Rows, components: int) -> ProbabilisticPCA:
+        if self.space.kind == "surface":
+            return surface_closed_form(training, validation, components, build_grid()._asdict())
+        return regional_closed_form(training, validation, components)
+
+    def _trained_network(
+        self, solution: ProbabilisticPCA, size: int, training: Rows, validation: Rows, checkpoint: Checkpoint
+    ) -> tuple[FrameCoder | None, list[Epoch]]:
+        """Return the network and its curve, or None if it is not wanted or if nothing could tell `auto` its worth."""
+        budget, wanted = PRESETS[self.settings.preset].frames[self.space.kind], self.settings.frame_model
+        if wanted == "linear" or (wanted == "auto" and not len(validation)):
+            return None, []
+        recipe = replace(budget.recipe, epochs=budget.recipe.epochs * budget.gpu_factor ** (self.device.type != "cpu"))
+        validation = validation if len(validation) else training
+        if budget.is_convolutional:
+            published = ConvolutionalVAE(CORTEX_VERTICES, size).with_grid(build_grid()._asdict()).with_kaiming_weights()
+            network = published.to(self.device)
+            return network, self.fit(network, "frame encoder", training, validation, recipe, checkpoint)
+        dense = DenseVAE.of(solution, size)
+        scores = dense.scores(training), dense.scores(validation)
+        return dense, self.fit(dense.core, "frame encoder", *scores, recipe, checkpoint)
+
+    def _keeps_network(self, gain: dict[str, float] | None) -> bool:
+        if self.settings.frame_model == "vae" or not gain:
+            return True
+        is_better = gain["network"] - gain["linear"] >= NETWORK_MARGIN
+        log.info(
+            "In the validation frames r² is %.3f for the VAE and %.3f for the linear model, so the %s is kept.",
+            *(gain["network"], gain["linear"], "VAE" if is_better else "linear model"),
+        )
+        return is_better
 
     def _r2(self, coder: FrameCoder, validation: Rows) -> float:
-        frames = validation[evenly_spaced(len(validation), R2_FRAMES[self.space.kind])]
-        return Reconstructor(coder, None, self.space.kind).r2(frames)["vae"]
+        """Return r² against the frames as they are, since smoothing them would favour a decoder that blurs."""
+        frames = validation[evenly_spaced(len(validation), _FRAMES_TO_CHOOSE_BY[self.space.kind])]
+        present = frames.any(dim=0)
+        decoded = coder.reconstructions(coder.means(frames))
+        return spatial_r2(decoded[:, present].cpu().numpy(), frames[:, present].cpu().numpy())
 
     def _test(self, reconstructor: Reconstructor) -> list[dict[str, object]]:
         """Return the r² of every test run. The model stores these, so that other datasets can be compared with them."""

@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cached_property
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ lazy from sklearn.exceptions import ConvergenceWarning
 
 from bids_manifold.analyses.reconstruction import spatial_r2
 from bids_manifold.cortex.smoothing import smooth
+from bids_manifold.derivatives.columns import UNSMOOTHED
 from bids_manifold.models.baselines import Baselines, principal_maps, sphering
 from bids_manifold.models.frames import FrameCoder
 from bids_manifold.models.training import Rows, evenly_spaced, seeded
@@ -46,16 +48,22 @@ class Reconstructor:
         return self.network.reconstructions(draws.to(next(iter(self.network.state_dict().values())).device)).cpu()
 
     def r2(self, frames: Tensor, latents: Tensor | None = None) -> dict[str, float]:
-        """Return the spatial r² by model: vae, pca and ica if there are baselines, and null.
+        """Return the spatial r² by model: encoder, pca and ica if there are baselines, and null.
 
-        The null decodes draws from the prior. On a surface, the frames are smoothed before they are compared.
+        The null decodes draws from the prior. On a surface, the frames are smoothed before they are compared, and each
+        model also has an r² against the frames as they are, under its name with `UNSMOOTHED` added.
         """
         rows = evenly_spaced(len(frames), R2_FRAMES[self.kind])
         latents = self.network.means(frames[rows]) if latents is None else latents[rows]
         frames, null = frames[rows].cpu(), self._from_the_prior
-        decoded = {"vae": self.network.reconstructions(latents).cpu()}
+        decoded = {"encoder": self.network.reconstructions(latents).cpu()}
         decoded |= self.baselines.reconstructions(frames) if self.baselines else {}
         decoded["null"] = null[torch.arange(len(frames)) % len(null)]
         present = frames.numpy().any(axis=0)
-        target = (smooth(frames.numpy()) if self.kind == "surface" else frames.numpy())[:, present]
-        return {model: spatial_r2(maps.numpy()[:, present], target) for model, maps in decoded.items()}
+        targets = {"": frames.numpy()}
+        if self.kind == "surface":
+            targets = {"": smooth(frames.numpy()), UNSMOOTHED: frames.numpy()}
+        return {
+            model + ending: spatial_r2(maps.numpy()[:, present], target[:, present])
+            for (ending, target), (model, maps) in product(targets.items(), decoded.items())
+        }

@@ -5,7 +5,8 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -43,37 +44,42 @@ def assign_roles(dataset: Dataset, family_of: Mapping[str, str], seed: int) -> d
 
 @dataclass(frozen=True)
 class Sample:
-    """A sample has its runs by role. `test` lists everyone who is held out, even those with no run in the sample."""
+    """A sample has its runs by role. `test` lists everyone who is held out, even those with no run in the sample.
+
+    `sites` has the runs' sites and scanners, for a stage that is told them.
+    """
 
     runs: dict[str, list[Run]]
     test: list[str]
+    sites: Mapping[Run, tuple[str | None, ...]] = field(default_factory=dict)
 
     @property
     def by_run_ends(self) -> bool:
         """With too few participants to hold any out, the end of every run validates."""
         return not self.runs["validation"]
 
-    @property
+    @cached_property
     def roles(self) -> dict[Run, str]:
         """Return the role of every run that trains or validates."""
         return {run: role for role in ROLES for run in self.runs[role]}
 
-    def parts(self, role: str, run: LoadedRun, shortest: int = 0) -> Iterator[tuple[str, slice]]:
+    def parts(self, run: Run, loaded: LoadedRun, shortest: int = 0) -> Iterator[tuple[str, slice]]:
         """Yield the role and the frames of every part of the run. Clean the parts apart, or the filter mixes them."""
-        kept, frames = run.kept, np.flatnonzero(run.kept)
-        cut = min(len(kept) - max(math.ceil(_END_SHARE * len(kept)), shortest), int(frames[-run.shortest_part :][0]))
-        if self.by_run_ends and cut >= len(kept) / 2 and kept[:cut].sum() >= run.shortest_part:
+        kept, frames, fewest = loaded.kept, np.flatnonzero(loaded.kept), loaded.shortest_part
+        cut = min(len(kept) - max(math.ceil(_END_SHARE * len(kept)), shortest), int(frames[-fewest:][0]))
+        if self.by_run_ends and cut >= len(kept) / 2 and kept[:cut].sum() >= fewest:
             yield "train", slice(cut)
             yield "validation", slice(cut, None)
         else:
-            yield role, slice(None)
+            yield self.roles[run], slice(None)
 
     def identity(self) -> str:
-        """Return a hash that changes when other runs are drawn, or when their files change."""
+        """Return a hash that changes when other runs are drawn, or when their files or sites change."""
         files = [
             (role, run.name, [stamp(path) for path in run.sources if path.exists()]) for run, role in self.roles.items()
         ]
-        return hashlib.sha256(repr(files).encode()).hexdigest()[:16]
+        sites = [self.sites[run] for run in self.roles] if self.sites else ""
+        return hashlib.sha256(f"{files}{sites}".encode()).hexdigest()[:16]
 
     def describe(self, dataset: Dataset, sketches: dict[Run, object]) -> StageMetadata:
         """Return the sample's metadata. `sketches` has an entry for every run that could be read."""

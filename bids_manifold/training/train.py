@@ -1,5 +1,6 @@
 """The `train` level decides which stages are due, and trains them on a bounded sample of the runs."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,9 +10,9 @@ from bids_manifold.console import log
 from bids_manifold.derivatives.fingerprints import fingerprint
 from bids_manifold.errors import DataError
 from bids_manifold.inputs.discovery import Dataset
-from bids_manifold.inputs.headings import family_column
+from bids_manifold.inputs.headings import SCANNER, SITE, family_column, matching
 from bids_manifold.inputs.participants import Participants
-from bids_manifold.inputs.run import is_rest
+from bids_manifold.inputs.run import Run, is_rest
 from bids_manifold.models.description import Description, Space, Stage
 from bids_manifold.models.metadata import Cleaning
 from bids_manifold.models.presets import PRESETS
@@ -19,22 +20,35 @@ from bids_manifold.models.store import Model, pack_stage
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.input_space import atlas_files, input_space
 from bids_manifold.settings import STAGES, CleaningSettings, ContextSettings, FrameSettings, ModelSettings
-from bids_manifold.training.context_fits import ContextTrainer, with_preset
+from bids_manifold.training.context_fits import ContextTrainer
+from bids_manifold.training.defaults import with_preset
 from bids_manifold.training.frame_encoder import FrameTrainer, latent_size
 from bids_manifold.training.sampling import Sample, assign_roles, draw_sample
 
 
-def _samples(dataset: Dataset, space: Space, settings: ModelSettings) -> dict[str, Sample]:
-    """Draw the sample of both stages. The frame encoder takes only rest runs, if there are any."""
+def _sites(table: Participants, runs: list[Run]) -> dict[Run, tuple[str | None, ...]]:
+    """Return each run's values in the columns of sites and scanners. No other column reaches a network."""
+    columns = []
+    for name in matching(SITE, table.headings) + matching(SCANNER, table.headings):
+        try:
+            columns.append(table.values(name, (run.entities for run in runs)))
+        except DataError as error:
+            table.note(f"{error} Until then the context model is trained without {name}, so its traits may reflect it.")
+    return dict(zip(runs, zip(*columns, strict=True), strict=True)) if columns else {}
+
+
+def _samples(dataset: Dataset, space: Space, settings: ModelSettings) -> tuple[dict[str, Sample], ModelSettings]:
+    """Draw the sample of both stages, and settle the defaults. The frame encoder takes only rest, if there is any."""
     table = Participants.of(dataset)
     family_of = table.column(name) if (name := family_column(settings.family, table.headings)) else {}
     roles, preset = assign_roles(dataset, family_of, settings.seed), PRESETS[settings.preset]
     rest = [run for run in dataset.runs if is_rest(run.task)]
     limit = preset.frames[space.kind].runs
-    return {
-        "frames": draw_sample(rest or dataset.runs, roles, limit, settings.seed),
-        "context": draw_sample(dataset.runs, roles, limit, settings.seed),
-    }
+    frames, context = (draw_sample(runs, roles, limit, settings.seed) for runs in (rest or dataset.runs, dataset.runs))
+    settings = with_preset(settings, len({run.participant for run in context.runs["train"]}))
+    if "dsvae" in settings.context_model and "context" in settings.stages:
+        context = replace(context, sites=_sites(table, dataset.runs))
+    return {"frames": frames, "context": context}, settings
 
 
 def _cleaning(settings: CleaningSettings) -> Cleaning:
@@ -54,23 +68,21 @@ def train_share(
     dataset: Dataset, settings: ModelSettings, device: torch.device, output: Path, failures: Failures
 ) -> None:
     """Train only the context fits of `--fit-shard`, which a later `train` finds finished."""
-    settings, space = with_preset(settings), input_space(dataset, settings)
-    sample = _samples(dataset, space, settings)["context"]
-    trainer = ContextTrainer(dataset, space, sample, settings, device, output, failures)
+    samples, settings = _samples(dataset, space := input_space(dataset, settings), settings)
+    trainer = ContextTrainer(dataset, space, samples["context"], settings, device, output, failures)
     if not trainer.train_share(*settings.share("fit_shard")):
         raise DataError(f"No training run has a usable window of {settings.window:g} s. Shorten --window.")
     log.info("When every share is finished, run train with the same settings but without --fit-shard.")
 
 
 def _plan(
-    dataset: Dataset, settings: ModelSettings, previous: Model | None
-) -> tuple[Space, dict[str, Sample], dict[str, Stage], list[str]]:
-    """Return the input, the sample of every stage, the stages of `previous` that could stay, and those that are due.
+    space: Space, samples: dict[str, Sample], settings: ModelSettings, previous: Model | None
+) -> tuple[dict[str, Stage], list[str]]:
+    """Return the stages of `previous` that could stay, and the names of those that are due.
 
     A stage stays if it is not asked for, or if it is unchanged while the other is not.
     """
-    space, stages = input_space(dataset, settings), {}
-    samples = _samples(dataset, space, settings)
+    stages = {}
     if previous and (previous.description.space, previous.description.cleaning) == (space, _cleaning(settings)):
         stages = dict(previous.description.stages)
     elif previous and (lost := previous.description.stages.keys() - set(settings.stages)):
@@ -85,16 +97,15 @@ def _plan(
         return stages[name].training.get("sample_id") in (None, samples[name].identity())
 
     asked = [name for name in STAGES if name in settings.stages]
-    return space, samples, stages, [name for name in asked if not unchanged(name)] or asked
+    return stages, [name for name in asked if not unchanged(name)] or asked
 
 
 def assist(
     dataset: Dataset, settings: ModelSettings, device: torch.device, output: Path, previous: Model | None
 ) -> None:
     """Share the frame encoder's gradient steps as one of torchrun's further processes, and write nothing."""
-    settings = with_preset(settings)
-    space, samples, _, due = _plan(dataset, settings, previous)
-    if "frames" in due and not settings.frame_weights:
+    samples, settings = _samples(dataset, space := input_space(dataset, settings), settings)
+    if "frames" in _plan(space, samples, settings, previous)[1] and not settings.frame_weights:
         FrameTrainer(dataset, space, samples["frames"], settings, device, output, Failures()).train()
 
 
@@ -107,8 +118,8 @@ def train(
     previous: Model | None,
 ) -> tuple[Model, set[str]]:
     """Return the model, and the names of the stages that were trained."""
-    settings = with_preset(settings)
-    space, samples, stages, due = _plan(dataset, settings, previous)
+    samples, settings = _samples(dataset, space := input_space(dataset, settings), settings)
+    stages, due = _plan(space, samples, settings, previous)
     weights = {name: previous.weights[name] for name in stages} if previous else {}
     for name in due:
         trainer = FrameTrainer if name == "frames" else ContextTrainer

@@ -14,13 +14,13 @@ from bids_manifold.errors import DataError
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.run import Run
 from bids_manifold.jobs import torchrun_share
+from bids_manifold.models.dense import ScoreVAE
 from bids_manifold.models.description import Space
 from bids_manifold.models.devices import read_ahead
 from bids_manifold.models.frames import FrameVAE
-from bids_manifold.models.metadata import Epoch, StageMetadata
-from bids_manifold.models.presets import PRESETS
+from bids_manifold.models.metadata import Epoch, StageMetadata, kept_epoch
 from bids_manifold.models.processes import ALONE, Share, together
-from bids_manifold.models.training import Recipe, Rows, best_epoch, fit
+from bids_manifold.models.training import Recipe, Rows, fit
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.loading import LoadedRun, load_run
 from bids_manifold.series import sketch
@@ -50,8 +50,8 @@ class Trainer:
     def load(self, run: Run) -> LoadedRun:
         return load_run(run, self.dataset.input.atlas, self.space, self.settings, self.device)
 
-    def read(self, what: str, take: Callable[[str, str, LoadedRun], None]) -> StageMetadata:
-        """Call `take` with the role, the participant and the data of every readable run, and describe the sample.
+    def read(self, what: str, take: Callable[[Run, LoadedRun], None]) -> StageMetadata:
+        """Call `take` with every readable run and its data, and describe the sample.
 
         Tables are read in workers, because parsing text takes one core. An image is too large to send back from one.
         """
@@ -64,7 +64,7 @@ class Trainer:
         ):
             for run, result in reads:
                 with self.failures.of(run):
-                    take(roles[run], run.participant, loaded := result())
+                    take(run, loaded := result())
                     sketches[run] = sketch(loaded.recording.regions)
                     del loaded  # Otherwise this image would be held while the next is read.
                 advance()
@@ -86,9 +86,8 @@ class Trainer:
         if not all(math.isfinite(epoch["validation"]) for epoch in curve):
             raise DataError(f"The {what}'s loss is not finite. With --clean none, the values should be z-scores.")
         if curve and (diverged := curve[-1].get("diverged")):
-            problem, kept = f"The training of the {what} diverged by epoch {diverged}", best_epoch(curve)["epoch"]
-            budget = PRESETS[self.settings.preset].frames[self.space.kind]
-            if not kept and not (isinstance(network, FrameVAE) and budget.from_closed_form):
+            problem, kept = f"The training of the {what} diverged by epoch {diverged}", kept_epoch(curve)["epoch"]
+            if not kept and not isinstance(network, ScoreVAE):
                 raise DataError(
                     f"{problem}, before it had learnt anything. Check the runs for extreme values, or try another "
                     "--seed or --context-seeds."

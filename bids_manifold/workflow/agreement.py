@@ -47,6 +47,8 @@ def adopt(description: Description, folder: Path, settings: Settings, dataset: D
         sizes = {name: value for name, value in stage.primary.architecture.items() if name == "latent_size"}
         for name, value in (stage.settings | sizes).items():
             stored.setdefault(name, []).append(value)
+    if "context" in description.stages:
+        stored.setdefault("trait_size", [[0]])  # A model of version 0.1 or 0.2 has no traits.
     file_hashes = stored.pop("frame_weights", [])
     if settings.frame_weights and fingerprint(settings.frame_weights)["sha256"] not in file_hashes:
         problem = f"its frame encoder is not the one in --frame-weights {settings.frame_weights}"

@@ -14,6 +14,7 @@ from bids_manifold.derivatives.dataset import check_output_folder, describe_data
 from bids_manifold.errors import DataError, MissingInputError, UsageError
 from bids_manifold.files import remove_leftovers, write_file
 from bids_manifold.inputs.discovery import Dataset, find_runs
+from bids_manifold.inputs.events import is_trial_type
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.jobs import torchrun_share
 from bids_manifold.models.description import Description
@@ -72,7 +73,7 @@ def _check_group_options(
     if level == "all":
         table = Participants.of(dataset)
         for name in (*settings.covariates, *(() if settings.apply else settings.target)):
-            if name.casefold() != "task":
+            if name.casefold() != "task" and not is_trial_type(name):
                 table.values(name, (run.entities for run in dataset.runs))
     if settings.analyses:
         chosen_steps(settings.analyses)

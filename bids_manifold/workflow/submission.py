@@ -20,7 +20,8 @@ from bids_manifold.models.description import DESCRIPTION_FILE, Description
 from bids_manifold.settings import OPTIONS, SUBMITTING, Settings
 from bids_manifold.workflow.launcher import Launcher, launcher
 from bids_manifold.workflow.plan import is_finished
-lazy from bids_manifold.training.context_fits import planned_fits, with_preset
+lazy from bids_manifold.training.context_fits import planned_fits
+lazy from bids_manifold.training.defaults import with_preset
 
 _DEFAULT_CORES = 4
 _WHICH_RUNS = ("participant_label", "shard", "session_label", "task_id")

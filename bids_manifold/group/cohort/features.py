@@ -79,6 +79,8 @@ class WindowFeatures:
         architecture, name = fit.architecture, fit.variant
         if "local_size" in architecture and architecture["local_size"] != self.stage.settings["local_size"][0]:
             name += f"_local{architecture['local_size']}"
+        if fit.is_ordered and fit.trait_size != self.stage.settings["trait_size"][0]:
+            name += f"_traits{fit.trait_size}"
         if architecture["noise"] != self.stage.primary.architecture["noise"]:
             name += f"_noise{architecture['noise']:g}"
         return name, architecture["context_size"]
@@ -94,14 +96,32 @@ class WindowFeatures:
 
     @cached_property
     def embeddings(self) -> dict[str, ByRun]:
-        """Return the windows' embeddings under each fit's name."""
+        """Return the windows' embeddings under each fit's name. The states come first, and then any traits."""
         by_run = {member: self.cohort.recoder.contexts(member) for member in self.members}
         return {name: {member: by_run[member][name] for member in self.members} for name in self.stage.fits}
 
-    @property
-    def primary(self) -> np.ndarray:
-        """Return the primary fit's embeddings of all the windows, in the order of the runs."""
-        return np.concatenate(list(self.embeddings[self.stage.primary.name].values()))
+    def parts(self, fit: Fit) -> dict[str, np.ndarray]:
+        """Return the fit's embeddings of all the windows in order, as states and traits or as one context."""
+        values = np.concatenate(list(self.embeddings[fit.name].values()), dtype=float)
+        names = ("states", "traits") if fit.is_ordered else ("context", "")
+        parts = zip(names, np.hsplit(values, [fit.architecture["context_size"]]), strict=True)
+        return {name: part for name, part in parts if part.shape[1]}
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """Return the primary fit's states, or its whole context if that has no parts."""
+        return next(iter(self.parts(self.stage.primary).values()))
+
+    @cached_property
+    def traits(self) -> np.ndarray:
+        if not self.stage.primary.trait_size:
+            raise UnsupportedAnalysisError("It needs traits, which only dsvae has, if trained by version 0.3 or later.")
+        return self.parts(self.stage.primary)["traits"]
+
+    @cached_property
+    def run_of_window(self) -> np.ndarray:
+        """Return the position of each window's run in `members`."""
+        return np.repeat(np.arange(len(self.members)), [member.windows for member in self.members])
 
     @property
     def networks(self) -> Mapping[str, str | None]:
@@ -151,9 +171,10 @@ class WindowFeatures:
         # The reference is a mean over runs. A lone run is given twice, and so becomes the reference.
         whitening = connectivity.tangent_whitening(projected if len(projected) > 1 else projected * 2)
         transforms = {"patterns": patterns, "seconds": np.array([seconds]), "whitening": whitening}
+        largest = max(fit.architecture["context_size"] + fit.trait_size for fit in self.stage.fits.values())
         for name, inputs in sample.wfnc_inputs(patterns).items():
             correlations = connectivity.window_correlations(*inputs)
-            transforms[name] = connectivity.principal_components(correlations, max(self.stage.settings["context_size"]))
+            transforms[name] = connectivity.principal_components(correlations, largest)
         return transforms, sampled
 
     @property

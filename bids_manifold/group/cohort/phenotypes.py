@@ -10,6 +10,7 @@ from bids_manifold.group.cohort.cohort import Cohort
 from bids_manifold.group.cohort.inclusion import mean_displacements
 from bids_manifold.group.cohort.members import Member, task_level
 from bids_manifold.inputs import headings
+from bids_manifold.inputs.events import is_trial_type
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.inputs.tables import column_key
 
@@ -36,9 +37,12 @@ class Phenotypes:
 
     @property
     def targets(self) -> list[str]:
-        """Return the columns to classify. The default is the diagnosis, and the task if there are several."""
+        """Return the columns to classify. The default is the diagnosis, and the task if there are several.
+
+        `trial_type` is no column, so it is not among them.
+        """
         if self.target:
-            return list(self.target)
+            return [name for name in self.target if not is_trial_type(name)]
         has_several_tasks = len(set(self.values("task", self.cohort.members))) > 1
         return list(filter(None, [self.table.first_of(*DIAGNOSES), "task" if has_several_tasks else None]))
 

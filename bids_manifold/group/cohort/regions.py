@@ -65,7 +65,7 @@ class Recoder:
         return self._model.network("frames", "cpu")
 
     @cached_property
-    def _context_models(self) -> dict[str, Any]:
+    def context_models(self) -> dict[str, Any]:
         return {name: self._model.network("context", "cpu", name) for name in self.description.stages["context"].fits}
 
     @property
@@ -108,5 +108,8 @@ class Recoder:
         """Return the embeddings of the run's windows under each fit's name."""
         if not self.left_out.any():
             return member.outputs.contexts(member.record.fits)
-        rows = window_rows([self.regions_and_windows(member)[1]], "cpu")
-        return {name: network.embed(rows).numpy() for name, network in self._context_models.items()}
+        windows = self.regions_and_windows(member)[1]
+        return {name: self.embed(name, windows) for name in self.context_models}
+
+    def embed(self, fit: str, windows: Windows) -> np.ndarray:
+        return self.context_models[fit].embed(window_rows([windows], "cpu")).numpy()

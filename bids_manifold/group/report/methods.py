@@ -10,6 +10,7 @@ from bids_manifold.cleaning import FILTER_ORDER, TREND_DEGREE
 from bids_manifold.console import counted
 from bids_manifold.group.cohort.cohort import Cohort
 from bids_manifold.models.description import Stage
+from bids_manifold.models.metadata import NETWORK_MARGIN, kept_epoch
 from bids_manifold.reports.page import Section
 from bids_manifold.settings import GroupSettings
 
@@ -70,29 +71,47 @@ def _training_sentence(stage: Stage, example_noun: str) -> str:
 
 
 def _frame_sentences(stage: Stage) -> Iterator[str]:
+    fit = stage.primary
+    layers = counted(len(fit.architecture["hidden"]) if "hidden" in fit.architecture else 1, "hidden layer")
     encoder = {
         "convolutional": "a convolutional β-variational autoencoder (Kim et al., 2021)",
-        "dense": "a β-variational autoencoder with one hidden layer, after Kim et al., 2021",
+        "dense": f"a β-variational autoencoder with {layers} each way, after Kim et al., 2021",
         "linear": "a linear encoder (probabilistic PCA)",
-    }[stage.primary.network]
-    yield f"Each frame was encoded into {stage.primary.architecture['latent_size']} latents by {encoder}."
+    }[fit.network]
+    yield f"Each frame was encoded into {fit.architecture['latent_size']} latents by {encoder}."
     yield _training_sentence(stage, "frame")
-    if "gain" in stage.training:
-        best_epoch = min(stage.primary.training["curve"], key=lambda epoch: epoch["validation"])["epoch"]
-        ending = "was refined by gradient descent" if best_epoch else "gradient descent did not improve on that"
+    if not (gain := stage.training.get("gain")):
+        return
+    if fit.network == "linear":
+        yield (
+            f"A β-variational autoencoder did not beat it by the margin of {NETWORK_MARGIN} in validation (r² "
+            f"{gain['network']:.3f} against {gain['linear']:.3f})."
+        )
+    elif fit.network == "dense" or stage.settings["preset"] != "paper":
+        is_refined = kept_epoch(fit.training["curve"])["epoch"]
+        ending = "was refined by gradient descent" if is_refined else "gradient descent did not improve on that"
         yield f"It started as probabilistic PCA, and {ending}."
 
 
 def _context_sentences(stage: Stage) -> Iterator[str]:
     fit, kind = stage.primary, "variational autoencoder (Geenjaar et al., 2025)"
-    if fit.network == "dsvae":
+    if fit.network in ("covariance", "dsvae"):
         kind = "disentangled sequential autoencoder (Li and Mandt, 2018; Geenjaar et al., 2025)"
+    size = counted(fit.architecture["context_size"], "state dimension" if fit.is_ordered else "dimension")
+    size += f" and {counted(fit.trait_size, 'trait dimension')}" if fit.trait_size else ""
     yield (
-        f"Windows of {stage.settings['window']:g} s, {stage.settings['step']:g} s apart, were embedded in "
-        f"{counted(fit.architecture['context_size'], 'dimension')} by a {kind}, variant {fit.variant}."
+        f"Windows of {stage.settings['window']:g} s, {stage.settings['step']:g} s apart, were embedded in {size} by a "
+        f"{kind}, variant {fit.variant}."
     )
-    if fit.variant == "dsvae":
+    if fit.has_closed_form_context:
         yield "Unlike the published model's, its context is a closed-form linear map of the window's log covariance."
+    if fit.is_ordered:
+        traits = ", and the traits to explain that of a distant window of the same person given the site and TR"
+        yield (
+            "Unlike the published model's, its encoder is a linear map of the window's log covariance, and its decoder "
+            "is Gaussian. The states were trained to explain the covariance of a nearby window given the participant"
+            f"{traits if fit.trait_size else ''}."
+        )
     yield _training_sentence(stage, "window")
 
 

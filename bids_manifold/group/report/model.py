@@ -7,7 +7,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bids_manifold.console import counted
-from bids_manifold.models.description import Description
+from bids_manifold.models.description import Description, Stage
+from bids_manifold.models.metadata import NETWORK_MARGIN, Epoch, kept_epoch
 from bids_manifold.options import as_typed, flag
 from bids_manifold.reports.figures import panels, pictured
 from bids_manifold.reports.page import Section
@@ -21,17 +22,17 @@ _HOLDOUTS = {
 }
 
 
-@pictured("The loss in training. The weights with the lowest validation loss, ringed, are kept; epoch 0 is the start.")
-def _curves_picture(curves: Mapping[str, pd.DataFrame]) -> Figure:
+@pictured("The loss in training. The ring marks the weights that training ended with; epoch 0 is the start.")
+def _curves_picture(curves: Mapping[str, list[Epoch]]) -> Figure:
     figure, all_axes = panels(len(curves), 2, 2.8)
-    for axes, (name, curve) in zip(all_axes, curves.items(), strict=True):
+    for axes, (name, epochs) in zip(all_axes, curves.items(), strict=True):
+        curve, best = pd.DataFrame(epochs, dtype=float), kept_epoch(epochs)
         for column in ("training", "validation"):
             axes.plot(curve["epoch"], curve[column], label=column)
-        best = curve.loc[curve["validation"].idxmin()]
         axes.scatter(best["epoch"], best["validation"], s=60, facecolor="none", edgecolor="black", zorder=3)
         if "diverged" in curve:
             axes.axvline(curve["diverged"].max(), color="black", linestyle=":", label="diverged")
-        axes.set(title=name.capitalize(), xlabel="epoch", ylabel="loss (no unit)")
+        axes.set(title=name[0].upper() + name[1:], xlabel="epoch", ylabel="loss (no unit)")
         axes.locator_params("x", integer=True)
         axes.legend()
     return figure
@@ -42,7 +43,7 @@ def _divergences(model: Description) -> Iterator[str]:
     for name, stage in model.stages.items():
         for fit_name, fit in stage.fits.items():
             if (curve := fit.training.get("curve")) and (diverged := curve[-1].get("diverged")):
-                kept = min(curve, key=lambda epoch: epoch["validation"])["epoch"]
+                kept = kept_epoch(curve)["epoch"]
                 network = _STAGE_NAMES[name] + (f" ({fit_name})" if name == "context" else "")
                 result = f"has the weights of epoch {kept}, and may be undertrained" if kept else _CLOSED_FORM
                 yield (
@@ -55,6 +56,33 @@ def _as_options(settings: Mapping[str, Any]) -> str:
     """Write the settings as they would be typed on the command line."""
     given = {flag(name): value for name, value in settings.items() if value is not False}
     return " ".join(option if value is True else f"{option} {as_typed(value)}" for option, value in given.items())
+
+
+def _frame_paragraphs(stage: Stage) -> Iterator[str]:
+    if gain := stage.training.get("gain"):
+        scores = f"{gain['network']:.3f} for the VAE and {gain['linear']:.3f} for the linear model"
+        text = f"In the validation frames, r² is {scores}."
+        if stage.settings["frame_model"] == "auto":
+            kept = "linear model" if stage.primary.network == "linear" else "VAE"
+            text += f" The VAE must lead by {NETWORK_MARGIN}, so the frame encoder is the {kept}."
+        yield text
+    elif stage.settings.get("frame_model") == "auto":
+        yield "With no frames held out to judge a VAE by, the frame encoder is the linear model."
+
+
+def _context_paragraphs(stage: Stage) -> Iterator[str]:
+    if any(fit.has_closed_form_context for fit in stage.fits.values()):
+        yield (
+            "This dsvae is from before version 0.3. Its context is a linear map of the window's log covariance, set in "
+            "closed form, and mixes states, traits and sites. A new model parts them."
+        )
+    if any(fit.is_ordered for fit in stage.fits.values()):
+        yield (
+            "In dsvae, the states (c1…) are how a person's connectivity changes over time, and the traits (t1…) how "
+            "people differ. Each part is in order of importance. In training, the decoder was told each window's "
+            f"participant and its site and TR, of which there were {counted(stage.training['sites'], 'combination')}. "
+            "Encoding needs neither."
+        )
 
 
 def model_section(model: Description) -> Section:
@@ -77,18 +105,9 @@ def model_section(model: Description) -> Section:
             f"{counted(len(training['split']['train']), 'participant')} ({', '.join(training['tasks'])}) with "
             f"{_as_options(stage.settings)}, and {validation}."
         )
-        if gain := training.get("gain"):
-            paragraphs.append(
-                f"In the validation frames, it reconstructs at r² = {gain['network']:.3f}, against "
-                f"{gain['linear']:.3f} for --frame-model linear, which is the closed form alone and faster to apply."
-            )
-        if any(fit.variant == "dsvae" for fit in stage.fits.values()):
-            paragraphs.append(
-                "In the variant dsvae, the context is a linear map of the window's log covariance, set in closed form "
-                "from a sample of those participants, drawn anew for each seed. The steps train the rest of the model."
-            )
+        paragraphs += _frame_paragraphs(stage) if name == "frames" else _context_paragraphs(stage)
         if curve:
-            curves[_STAGE_NAMES[name]] = pd.DataFrame(curve, dtype=float)
+            curves["the VAE that was tried" if stage.primary.network == "linear" else _STAGE_NAMES[name]] = curve
         if "search" in training:
             folded["The search"] = pd.DataFrame(training["search"])
     pictures = [_curves_picture(curves)] if curves else []

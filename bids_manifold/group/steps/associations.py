@@ -1,8 +1,8 @@
-"""This step tests whether the cases' time in each cluster goes with their scores."""
+"""These steps test whether the cases' scores go with their time in each cluster, and with their subtype."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,17 @@ from matplotlib.figure import Figure
 from bids_manifold.analyses.nuisance import regressors
 from bids_manifold.analyses.tables import associations_table, with_q
 from bids_manifold.console import abbreviated
-from bids_manifold.errors import DataError
-from bids_manifold.group.cohort import Earlier, Member, Phenotypes, WindowFeatures, families
+from bids_manifold.group.cohort import Earlier, Phenotypes, WindowFeatures, families
 from bids_manifold.group.cohort.cases import find_cases, pooled_groups
+from bids_manifold.group.cohort.covariates import read_covariates
 from bids_manifold.group.cohort.nuisance import nuisance_table
-from bids_manifold.group.cohort.phenotypes import DIAGNOSES
 from bids_manifold.group.step import Arrays, Output, Result, Section, Table, UnsupportedAnalysisError, step
-from bids_manifold.inputs import headings
-from bids_manifold.inputs.participants import TextColumnError
+from bids_manifold.group.steps.clusters.subtypes import SUBTYPE_COLUMN
 from bids_manifold.inputs.tables import column_key
-from bids_manifold.reports.figures import MOST_POINTS, gallery, pictured, plane, shortened
+from bids_manifold.reports.figures import MOST_POINTS, Plane, gallery, pictured, plane, shortened
 from bids_manifold.reports.page import ALPHA, p_text
 
-_MOST_COVARIATES = 20
 _MOST_DRAWN = 21
-_IDENTIFIER = re.compile(r"(?i)(^|[\W_])id$")
 
 ASSOCIATIONS = Table(
     "associations",
@@ -39,70 +35,36 @@ ASSOCIATIONS = Table(
         "cluster": "The cluster.",
     },
 )
+SUBTYPE_ASSOCIATIONS = Table(
+    "subtypeassociations",
+    "Tests of each covariate against each subtype, within the cases, with the nuisance regressed out.",
+    {column: ASSOCIATIONS.columns[column] for column in ("covariate", "n", "p")}
+    | SUBTYPE_COLUMN
+    | {"statistic": "The partial correlation with being of the subtype, positive if its members score higher."},
+)
 
 
-def _named_covariate(phenotypes: Phenotypes, name: str, members: list[Member], notes: list[str]) -> np.ndarray:
-    """Return the runs' values of a column in --covariates. Two levels of text become 0 and 1, and a note says so."""
-    if column_key(name) == "meanfd":
-        return phenotypes.motion(members)
-    cells, problem = phenotypes.values(name, members, is_named=True), "task: is text."
-    if column_key(name) != "task":
-        try:
-            return phenotypes.scores(name, members)
-        except TextColumnError as error:
-            problem = str(error)
-    if len(levels := sorted(set(filter(None, cells)))) != 2:
-        raise DataError(f"{problem} A covariate holds numbers, or two levels.")
-    notes.append(f"In {name}, {levels[0]} is 0 and {levels[1]} is 1.")
-    return pd.Series(cells).map({levels[0]: 0.0, levels[1]: 1.0}).to_numpy(float)
+class _Tested(NamedTuple):
+    table: pd.DataFrame  # It has a row for each cluster, covariate and test, and no q yet.
+    drawn: pd.DataFrame  # These covariates may be shown, and have a row for each window.
+    nuisance: str
+    notes: list[str]
 
 
-def _covariates(phenotypes: Phenotypes, asked: Sequence[str], members: list[Member]) -> tuple[pd.DataFrame, list[str]]:
-    """Return a table of runs × covariates, and notes on how they were read.
-
-    If none are `asked` for, the covariates are the participants' numeric columns that have no other use.
-    """
-    table, notes, columns = phenotypes.table, list[str](), {}
-    if asked:
-        return pd.DataFrame({name: _named_covariate(phenotypes, name, members, notes) for name in asked}), notes
-    used = [*phenotypes.nuisance, *phenotypes.site_columns, *DIAGNOSES, *phenotypes.targets, phenotypes.family or ""]
-    used_keys = set(map(column_key, [*used, "censored_share", *headings.matching(headings.MOTION, table.headings)]))
-    for name in [name for key, name in table.headings.items() if key not in used_keys and not _IDENTIFIER.search(name)]:
-        try:
-            scores = phenotypes.scores(name, members)
-        except TextColumnError:
-            continue
-        except DataError as error:
-            notes.append(table.note(f"{error} Until then {name} is no covariate."))
-            continue
-        distinct = pd.Series(scores).nunique()
-        if distinct > 2 and table.is_coded(name):
-            notes.append(f"{name} is left out, since its numbers are codes. If they are in order, use --covariates.")
-        elif distinct > 1:
-            columns[name] = scores
-        if len(columns) > _MOST_COVARIATES:
-            return pd.DataFrame(), [
-                f"There are more than {_MOST_COVARIATES} numeric columns, too many to test unasked."
-            ]
-    return pd.DataFrame(columns, range(len(members))), notes
-
-
-@step("Associations", "context", ASSOCIATIONS)
-def associations(
+def _test(
     windows: WindowFeatures,
     phenotypes: Phenotypes,
     earlier: Earlier | None,
     seen_before: Mapping[str, str],
     clusters: Arrays,
-    *,
-    covariates: tuple[str, ...],
-) -> Result:
-    """Find the covariates that go with the cases' time in each cluster, with one value a participant or family.
+    covariates: Sequence[str],
+) -> _Tested:
+    """Test each covariate against each cluster, with one value a participant or family.
 
     With --apply, only the cases who are new to the earlier analysis are tested.
     """
     members, cases = windows.members, find_cases(phenotypes, earlier)
-    scores, notes = _covariates(phenotypes, covariates, members)
+    scores, notes = read_covariates(phenotypes, covariates, members)
     levels = pd.Series(
         phenotypes.values(cases.target, members) if cases.target else [None] * len(members), dtype=object
     )
@@ -117,8 +79,7 @@ def associations(
 
     tested = list(compress(members, is_tested))
     units = np.array(families(tested, phenotypes.family_of))
-    run_of_window = np.repeat(range(len(members)), [member.windows for member in members])
-    counts = pd.crosstab(run_of_window, clusters["assigned"])[is_tested].groupby(units).sum()
+    counts = pd.crosstab(windows.run_of_window, clusters["assigned"])[is_tested].groupby(units).sum()
     counts = counts.reindex(columns=range(1, len(clusters["centres"]) + 1), fill_value=0)
     fractions, tables, regressed = counts.div(counts.sum(axis=1), axis=0), [], dict[str, None]()
     # Without cases everyone is tested, and whatever sets the groups apart would seem to go with their clusters.
@@ -130,49 +91,92 @@ def associations(
         regressed |= dict.fromkeys(nuisance)
         tables.append(associations_table(fractions, values.to_numpy(), columns))
         tables[-1].insert(1, "covariate", name)
-    table = with_q(pd.concat(tables, ignore_index=True))
-
     shown = set(map(column_key, phenotypes.shown_columns(covariates)))
-    drawn = scores.loc[:, [column_key(name) in shown for name in scores]].iloc[run_of_window]
-    section = _section(table, windows.primary, drawn, list(regressed), notes)
-    methods = f"Time in each cluster was related to {', '.join(scores)} by partial correlation"
+    drawn = scores.loc[:, [column_key(name) in shown for name in scores]].iloc[windows.run_of_window]
+    return _Tested(pd.concat(tables, ignore_index=True), drawn, ", ".join(regressed) or "nothing", notes)
+
+
+@step("Associations", "context", ASSOCIATIONS)
+def associations(
+    windows: WindowFeatures,
+    phenotypes: Phenotypes,
+    earlier: Earlier | None,
+    seen_before: Mapping[str, str],
+    clusters: Arrays,
+    *,
+    covariates: tuple[str, ...],
+) -> Result:
+    """Find the covariates that go with the cases' time in each cluster."""
+    tested = _test(windows, phenotypes, earlier, seen_before, clusters, covariates)
+    table, points = with_q(tested.table), plane(windows.states, windows.stage.primary.is_ordered)
+
+    def finding(row: Any) -> str:
+        subject, symbol = ("More time in", "r") if row.test == "fraction" else ("Visiting", "t")
+        return f"{subject} cluster {row.cluster} {_goes_with(row, symbol)}"
+
+    what = "visiting each cluster and to the share of time in it"
+    section = _section(tested._replace(table=table), what, "Time in the clusters", finding, points)
+    methods = f"Time in each cluster was related to {', '.join(table['covariate'].unique())} by partial correlation"
     return Result(section, [Output(ASSOCIATIONS, table)], [f"{methods}, with one value a {phenotypes.unit}."])
+
+
+@step("Subtype associations", "context", SUBTYPE_ASSOCIATIONS)
+def subtype_associations(
+    windows: WindowFeatures,
+    phenotypes: Phenotypes,
+    earlier: Earlier | None,
+    seen_before: Mapping[str, str],
+    subtypes: Arrays,
+    *,
+    covariates: tuple[str, ...],
+) -> Result:
+    """Find the covariates in which each subtype's cases differ from the other cases."""
+    tested = _test(windows, phenotypes, earlier, seen_before, subtypes, covariates)
+    # All of a person's windows are in their subtype. The test of visitors is made only if enough are in and outside it.
+    visitors, table = (tested.table.query(f"test == '{test}'").reset_index() for test in ("visitors", "fraction"))
+    table.loc[visitors["p"].isna(), ["statistic", "p"]] = np.nan
+    table = with_q(table.drop(columns=["index", "test"]).rename(columns={"cluster": "subtype"}))
+
+    def finding(row: Any) -> str:
+        return f"Subtype {row.subtype} {_goes_with(row, 'r')}"
+
+    points = plane(windows.traits, True, "t")
+    section = _section(tested._replace(table=table), "being of each subtype", "The subtype", finding, points)
+    methods = f"Each subtype was related to {', '.join(table['covariate'].unique())} by partial correlation"
+    return Result(section, [Output(SUBTYPE_ASSOCIATIONS, table)], [f"{methods}, with one value a {phenotypes.unit}."])
 
 
 @pictured(
     "Everyone's windows in the context space, coloured by age and by each of --covariates. Those without a value are "
     "left out."
 )
-def _picture(embeddings: np.ndarray, covariates: pd.DataFrame) -> Figure:
+def _picture(windows: Plane, covariates: pd.DataFrame) -> Figure:
     figure, all_axes = gallery(min(covariates.shape[1], _MOST_DRAWN), 3, 2.8)
-    points, names = plane(embeddings)
-    drawn = np.random.default_rng(0).permutation(len(points))[: MOST_POINTS // 2]
-    x, y = points[drawn].T
+    drawn = np.random.default_rng(0).permutation(len(windows.points))[: MOST_POINTS // 2]
+    x, y = windows.points[drawn].T
     for axes, (name, values) in zip(all_axes, covariates.items(), strict=False):
         low, high = values.quantile([0.02, 0.98]).fillna(0)
         dots = axes.scatter(x, y, c=values.iloc[drawn], vmin=low, vmax=high, s=5, linewidths=0)
-        axes.set(title=shortened(str(name)), xlabel=names[0], ylabel=names[1])
+        axes.set(title=shortened(str(name)), xlabel=windows.names[0], ylabel=windows.names[1])
         figure.colorbar(dots, shrink=0.8)
     return figure
 
 
-def _section(
-    table: pd.DataFrame, embeddings: np.ndarray, covariates: pd.DataFrame, nuisance: Sequence[str], notes: Sequence[str]
-) -> Section:
+def _goes_with(row: Any, symbol: str) -> str:
+    figures = f"{symbol} = {row.statistic:.2f}, n = {row.n}, {p_text(row.q, 'q')}"
+    return f"goes with {'higher' if row.statistic > 0 else 'lower'} {row.covariate} ({figures})."
+
+
+def _section(tested: _Tested, what: str, subject: str, finding: Callable[[Any], str], windows: Plane) -> Section:
+    """Report the tests of `what`. `finding` words a reliable row, and `subject` begins the sentence for none."""
+    table, count = tested.table, tested.table["p"].count()
     text = (
-        f"Within the clustered group, {table['p'].count()} tests relate {', '.join(table['covariate'].unique())} to "
-        f"visiting each cluster and to the share of time in it. Regressed out: {', '.join(nuisance) or 'nothing'}."
+        f"Within the clustered group, {count} tests relate {', '.join(table['covariate'].unique())} to {what}. "
+        f"Regressed out: {tested.nuisance}."
     )
-    findings = []
-    for row in table[table["q"] <= ALPHA].nsmallest(12, "q").itertuples():
-        subject, symbol = ("More time in", "r") if row.test == "fraction" else ("Visiting", "t")
-        findings.append(
-            f"{subject} cluster {row.cluster} goes with {'higher' if row.statistic > 0 else 'lower'} {row.covariate} "
-            f"({symbol} = {row.statistic:.2f}, n = {row.n}, {p_text(row.q, 'q')})."
-        )
-    paragraphs = [text, *(findings or ["None is reliable once they are corrected together."]), *notes]
-    findings = findings or [
-        f"Time in the clusters does not go reliably with any covariate ({table['p'].count()} tests)."
-    ]
-    pictures = [_picture(embeddings, covariates)] if covariates.shape[1] else []
+    findings = list(map(finding, table[table["q"] <= ALPHA].nsmallest(12, "q").itertuples()))
+    paragraphs = [text, *(findings or ["None is reliable once they are corrected together."]), *tested.notes]
+    if count and not findings:
+        findings = [f"{subject} does not go reliably with any covariate ({count} tests)."]
+    pictures = [_picture(windows, tested.drawn)] if tested.drawn.shape[1] else []
     return Section(paragraphs, pictures=pictures, folded_tables={"All the tests": table}, findings=findings[:3])

@@ -79,9 +79,10 @@ def _context_view(windows: WindowFeatures, colours: pd.DataFrame, clusters: Arra
     table = pd.DataFrame(
         {"cluster": clusters["assigned"][drawn].astype(str) if clusters else None, _TIME: onsets[drawn]}
     )
+    traits = _axes(windows.traits[drawn, :_AXES], "t") if windows.stage.primary.trait_size else []
     return {
         "name": "Context embedding",
-        "axes": _axes(windows.primary[drawn, : 2 * _AXES], "c"),
+        "axes": _axes(windows.states[drawn, : 2 * _AXES], "c") + traits,
         "columns": [*_columns(colours.iloc[runs], by_owner=True), *_columns(table, by_owner=False)],
         "time": _numbers(onsets[drawn]),
         "owner": owner.tolist(),

@@ -19,7 +19,8 @@ GEOMETRY = Table(
     "How far distances between windows in the embedding follow those in wFNC.",
     {
         "model": "The variant.",
-        "size": "Number of features.",
+        "part": "states or traits; context for a model that has no parts.",
+        "size": "Number of dimensions in that part.",
         "distance_r2": "Squared correlation between the two distances, over sampled pairs of windows from different "
         "runs.",
     },
@@ -42,17 +43,19 @@ def geometry(windows: WindowFeatures, exclusions: Exclusions) -> Result:
         raise UnsupportedAnalysisError("It needs two runs with windows.")
     rows, (sampled, distances, _) = [], windows.sampled
     runs = pd.factorize(pd.Series([member.run.name for member, _ in sampled]))[0]
-    for (name, size), (fit, *_) in windows.configurations.items():
-        points = np.array([windows.embeddings[fit.name][member][row] for member, row in sampled])
-        rows.append((name, size, embeddings.distance_r2(points, distances, runs)))
+    first_row = dict(zip(windows.members, np.cumsum([0, *(run.windows for run in windows.members)]), strict=False))
+    chosen = [first_row[member] + row for member, row in sampled]
+    for (name, _), (fit, *_) in windows.configurations.items():
+        for part, values in windows.parts(fit).items():
+            rows.append((name, part, values.shape[1], embeddings.distance_r2(values[chosen], distances, runs)))
     table = pd.DataFrame(rows, columns=list(GEOMETRY.columns))
 
     text = (
         f"Distances between windows in wFNC explain {table['distance_r2'].iloc[0]:.0%} of the variance of their "
-        "distances in the embedding. A low share is to be expected of a few dimensions against thousands, most of "
-        "which are noise."
+        f"distances in the embedding's {table['part'].iloc[0]}. A low share is to be expected of a few dimensions "
+        "against thousands, most of which are noise."
     )
-    points, names = plane(windows.primary)
+    points, names = plane(windows.states, windows.stage.primary.is_ordered)
     pictures = [_picture(cells, names, windows.networks)] if (cells := _cell_connectivity(windows, points)) else []
     return Result(Section([text], pictures=pictures, folded_tables={"The table": table}), [Output(GEOMETRY, table)])
 

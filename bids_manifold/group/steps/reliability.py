@@ -1,6 +1,6 @@
 """This step measures how well the context embedding comes out the same with another seed."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,13 @@ RELIABILITY = Table(
     "How well one seed's context embedding predicts another's.",
     {
         "model": "The variant.",
-        "size": "Number of features.",
+        "part": "states or traits; context for a model that has no parts.",
+        "size": "Number of dimensions in that part.",
         "seed_a": "One seed.",
         "seed_b": "The other.",
-        "r2": "R² of a linear map between the two embeddings, in participants who were held out of it.",
+        "r2": "R² of a linear map between the two embeddings, in participants who were held out of it, averaged "
+        "over the dimensions.",
+        "r2_weighted": "The same with each dimension weighted by its variance, as it is in clusters.",
     },
 )
 
@@ -33,11 +36,11 @@ def reliability(windows: WindowFeatures, exclusions: Exclusions) -> Result:
     members, rows = windows.members_for("reliability", exclusions), []
     participants = np.repeat([member.participant for member in members], [member.windows for member in members])
     held_out = ~np.isin(participants, windows.stage.training["split"]["train"])
-    for (name, size), fits in windows.configurations.items():
-        stacked = {fit.seed: np.concatenate(list(windows.embeddings[fit.name].values())).astype(float) for fit in fits}
-        for first, second in combinations(stacked, 2):
-            r2 = embeddings.reliability(stacked[first], stacked[second], participants, held_out)
-            rows.append((name, size, first, second, r2))
+    for (name, _), fits in windows.configurations.items():
+        parts = {fit.seed: windows.parts(fit) for fit in fits}
+        for part, (first, second) in product(parts[fits[0].seed], combinations(parts, 2)):
+            r2 = embeddings.reliability(parts[first][part], parts[second][part], participants, held_out)
+            rows.append((name, part, parts[first][part].shape[1], first, second, *r2))
     table = pd.DataFrame(rows, columns=list(RELIABILITY.columns))
     if table["r2"].isna().all():
         raise UnsupportedAnalysisError(
@@ -46,27 +49,32 @@ def reliability(windows: WindowFeatures, exclusions: Exclusions) -> Result:
         )
     seeds = as_typed(windows.stage.settings["context_seeds"])
     methods = f"Reliability was the R² of a linear map between the fits of seeds {seeds}."
-    return Result(_section(table), [Output(RELIABILITY, table)], [methods])
+    return Result(
+        _section(table, 2 if windows.stage.primary.trait_size else 1), [Output(RELIABILITY, table)], [methods]
+    )
 
 
 @pictured(
     "How well one seed's embedding predicts another's, by a linear map. Each dot is a pair of seeds, and 1 is perfect."
 )
 def _picture(table: pd.DataFrame) -> Figure:
-    heights, names = pd.factorize(table["model"] + ", size " + table["size"].astype(str))
+    heights, names = pd.factorize(table["model"] + ", " + table["part"] + " of size " + table["size"].astype(str))
     figure, (axes,) = panels(1, 1, 0.9 + 0.25 * len(names))
-    axes.scatter(table["r2"].clip(lower=0), heights, color=COLOURS[0], alpha=0.7, clip_on=False)
+    for column, colour, label in ("r2", COLOURS[0], "dimensions alike"), ("r2_weighted", COLOURS[1], "by variance"):
+        axes.scatter(table[column].clip(lower=0), heights, color=colour, alpha=0.7, clip_on=False, label=label)
+    figure.legend(loc="outside right upper")
     axes.axvline(_RELIABLE_R2, color="black", linewidth=0.6, linestyle=":")
     axes.set(xlabel="R² between seeds", xlim=(0, 1))
     label_rows(axes, names)
     return figure
 
 
-def _section(table: pd.DataFrame) -> Section:
-    means = table.groupby(["model", "size"], sort=False)["r2"].mean()
-    named = {f"{model} at size {size}": r2 for (model, size), r2 in means.items()}
-    primary, warnings = next(iter(named)), []
-    text = f"From one seed to another, the embedding of {primary} is reproduced with an R² of {named[primary]:.2f}."
+def _section(table: pd.DataFrame, primary_parts: int) -> Section:
+    means, warnings = table.groupby(["model", "part", "size"], sort=False)["r2_weighted"].mean(), []
+    named = {f"the {part} of {model} at size {size}": r2 for (model, part, size), r2 in means.items()}
+    primary = list(named)[:primary_parts]
+    figures = ", and ".join(f"{named[name]:.2f} for {name}" for name in primary)
+    text = f"From one seed to another, R² is {figures}, with each dimension weighted by its variance."
     if unreliable := ", ".join(f"{name} ({r2:.2f})" for name, r2 in named.items() if r2 < _RELIABLE_R2):
         warnings.append(
             f"These embeddings are unreliable, with an R² below {_RELIABLE_R2} between seeds: {unreliable}. Their axes "

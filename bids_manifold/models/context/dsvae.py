@@ -6,21 +6,18 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-from bids_manifold.models.context import base
-from bids_manifold.models.context.base import ContextModel, Widths, WindowBatch, normal
+from bids_manifold.models.context import paper
+from bids_manifold.models.context.base import WindowBatch
 from bids_manifold.models.context.encoders import ENCODERS
+from bids_manifold.models.context.paper import PaperModel, Widths, normal
 
 
 def _beside(rows: Tensor, context: Tensor) -> Tensor:
     return torch.cat([rows, context.unsqueeze(1).expand(-1, rows.shape[1], -1)], dim=2)
 
 
-class DSVAE(ContextModel):
-    """With `independent` this is the IDSVAE, in which neither the local encoder nor the local prior sees the context.
-
-    The moment encoder's context stands for a covariance, so it acts through the locals' loadings. An MLP is slow to
-    learn that, so this variant's decoder also has the term W ([1, context] ⊗ local).
-    """
+class DSVAE(PaperModel):
+    """With `independent` this is the IDSVAE, whose local encoder and local prior do not see the context."""
 
     def __init__(
         self,
@@ -50,14 +47,12 @@ class DSVAE(ContextModel):
         self.prior_output = nn.Linear(gru_width, 2 * local_size)
 
         self.decoder = widths.mlp(local_size + context_size, channels)
-        products = (context_size + 1) * local_size
-        self.loadings = nn.Linear(products, channels, bias=False) if encoder == "moments" else None
 
     def _local_posterior(self, frames: Tensor, context: Tensor) -> Normal:
         both_ways = self.local_gru(frames if self.independent else _beside(frames, context))[0]
         return normal(self.local_output(self.local_forward(both_ways)[0]))
 
-    def _local_prior(self, context: Tensor, samples: int) -> Normal:
+    def local_prior(self, context: Tensor, samples: int) -> Normal:
         initial = self.prior_vector.repeat(len(context), 1) if self.independent else self.prior_start(context)
         hidden = self.prior_gru(context.new_zeros(len(context), samples, 1), initial.unsqueeze(0))[0]
         return normal(self.prior_output(hidden))
@@ -66,17 +61,13 @@ class DSVAE(ContextModel):
         return self._local_posterior(self.frames(batch), self.context(batch)).mean
 
     def generate(self, context: Tensor, local: Tensor | None, samples: int) -> Tensor:
-        local = self._local_prior(context, samples).sample() if local is None else local
-        frames = self.decoder(_beside(local, context))
-        if self.loadings is None:
-            return frames
-        gains = nn.functional.pad(context, (1, 0), value=1)
-        return frames + self.loadings((gains[:, None, :, None] * local[:, :, None]).flatten(2))
+        local = self.local_prior(context, samples).sample() if local is None else local
+        return self.decoder(_beside(local, context))
 
     def reconstruct(self, batch: WindowBatch, frames: Tensor) -> tuple[Tensor, Tensor]:
         samples, context_posterior = frames.shape[1], normal(self.encoder(batch, frames))
         context = context_posterior.rsample()
         posterior = self._local_posterior(frames, context)
-        local_penalty = base.LOCAL_KL_WEIGHT * kl_divergence(posterior, self._local_prior(context, samples)).sum(dim=2)
+        local_penalty = paper.LOCAL_KL_WEIGHT * kl_divergence(posterior, self.local_prior(context, samples)).sum(dim=2)
         decoded = self.generate(context, posterior.rsample(), samples)
-        return decoded, local_penalty + base.context_penalty(context_posterior, samples)
+        return decoded, local_penalty + paper.context_penalty(context_posterior, samples)

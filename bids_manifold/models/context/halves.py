@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bids_manifold.models.context import base
-from bids_manifold.models.context.base import ContextModel, Widths, WindowBatch, normal
+from bids_manifold.models.context import paper
+from bids_manifold.models.context.base import WindowBatch
 from bids_manifold.models.context.encoders import BLOCKS, ConvolutionalEncoder, ResidualBlock
+from bids_manifold.models.context.paper import PaperModel, Widths, normal
 
 
-class LVAE(ContextModel):
+class LVAE(PaperModel):
     """This VAE encodes single samples. The mean of their latents stands for the context, so they have its size."""
 
     def __init__(self, channels: int, context_size: int, noise: float, **sizes: Any) -> None:
@@ -33,10 +34,10 @@ class LVAE(ContextModel):
 
     def reconstruct(self, batch: WindowBatch, frames: Tensor) -> tuple[Tensor, Tensor]:
         posterior = normal(self.encoder(frames))
-        return self.decoder(posterior.rsample()), base.LOCAL_KL_WEIGHT * base.kl_from_standard(posterior)
+        return self.decoder(posterior.rsample()), paper.LOCAL_KL_WEIGHT * paper.kl_from_standard(posterior)
 
 
-class CVAE(ContextModel):
+class CVAE(PaperModel):
     """This VAE has the convolutional context encoder, and its mirror image as the decoder."""
 
     def __init__(self, channels: int, context_size: int, noise: float, **sizes: Any) -> None:
@@ -56,4 +57,4 @@ class CVAE(ContextModel):
 
     def reconstruct(self, batch: WindowBatch, frames: Tensor) -> tuple[Tensor, Tensor]:
         posterior, samples = normal(self.encoder(batch, frames)), frames.shape[1]
-        return self.generate(posterior.rsample(), None, samples), base.context_penalty(posterior, samples)
+        return self.generate(posterior.rsample(), None, samples), paper.context_penalty(posterior, samples)

@@ -24,6 +24,7 @@ class Target(NamedTuple):
     confounds: list[str]  # These nuisance columns give the classes away.
     training_follows: bool  # The context model was trained on one class more than on another.
     trained: int  # The context model was trained on this many of the participants.
+    smallest_p: float | None  # If the labels are those of blocks, their design allows no smaller p.
     nuisance_predicts: bool = False
 
 
@@ -71,7 +72,10 @@ def _paragraph(name: str, target: Target, rows: pd.DataFrame) -> str:
     results = "; ".join(_feature_names(rows) + ": " + aucs)
     participants, columns = rows["n_participants"].iloc[0], ", ".join(target.nuisance)
     nuisance = f"the nuisance columns are {columns}" if columns else "no known nuisance varies"
-    return f"For {name} ({', '.join(target.classes)}), in {participants} participants, {nuisance}. {results}."
+    if target.smallest_p:
+        nuisance = f"the null relabels whole blocks, which allows no p below about {max(target.smallest_p, 0.001):.2g}"
+    part = f" The embedding's {part} are used." if pd.notna(part := rows["part"].iloc[0]) else ""
+    return f"For {name} ({', '.join(target.classes)}), in {participants} participants, {nuisance}.{part} {results}."
 
 
 def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -> Iterator[str]:
@@ -81,6 +85,12 @@ def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -
         yield (
             f"Nothing can be said of {subject}: its levels cannot be told from {', '.join(target.confounds)}, so any "
             "difference in the data may be due to that."
+        )
+        return
+    if target.smallest_p and target.smallest_p > ALPHA:
+        yield (
+            f"The context embedding's AUC for {subject} is {primary['participant_auc']:.2f}, but drift or a shared "
+            f"film could give that. There are too few blocks to tell: they allow no p below {target.smallest_p:.2f}."
         )
         return
     adjusted = f", once adjusted for {', '.join(target.nuisance)}" if target.nuisance else ""
@@ -104,11 +114,12 @@ def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -
 def _warnings(name: str, target: Target, rows: pd.DataFrame) -> Iterator[str]:
     """Warn if a rival beats the primary feature set, if an AUC falls at a new site, or if the nuisance predicts.
 
-    The rivals are wFNC and the other variants at the same size, and tangent connectivity at any size.
+    The rivals are wFNC and the other variants at no greater size, and tangent connectivity at any size.
     """
     reliable = rows[rows.apply(_is_reliable, axis=1)]
-    for row in reliable[reliable["features"] == rows["features"].iloc[0]].itertuples():
-        rivals = reliable[(reliable["size"] == row.size) | (reliable["features"] == "tangent")]
+    is_primary = reliable["features"] == rows["features"].iloc[0]
+    for row in reliable[is_primary].itertuples():
+        rivals = reliable[~is_primary & ((reliable["size"] <= row.size) | (reliable["features"] == "tangent"))]
         if names := ", ".join(_feature_names(rivals[rivals["auc_adjusted"] > row.auc_adjusted])):
             yield f"For {name}, {row.features} (size {row.size}) has a lower adjusted AUC than: {names}."
     for row, features in zip(reliable.itertuples(), _feature_names(reliable), strict=True):

@@ -1,36 +1,39 @@
 """Every target is classified from every feature set, or with the classifiers of an earlier analysis."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bids_manifold.analyses import classification as classifying
+from bids_manifold.analyses.block_design import BlockDesign
 from bids_manifold.analyses.classification import PERMUTATIONS, POINT_FIGURES, REPEATS, Classification, Features
-from bids_manifold.analyses.design import FOLDS, MIN_PER_CLASS, Design
+from bids_manifold.analyses.design import FOLDS, Design
 from bids_manifold.analyses.inference import Test, welch
 from bids_manifold.analyses.tables import tests_table, with_q
 from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.fitted import FittedAnalysis
-from bids_manifold.group.cohort import Earlier, Exclusions, Member, Phenotypes, WindowFeatures, families
+from bids_manifold.group.cohort import Earlier, Exclusions, Phenotypes, WindowFeatures
 from bids_manifold.group.cohort.cases import find_cases
 from bids_manifold.group.cohort.features import WFNC_INPUTS
 from bids_manifold.group.cohort.newcomers import for_apply
-from bids_manifold.group.cohort.nuisance import listed_nuisance, nuisance_table, training_follows
+from bids_manifold.group.cohort.nuisance import listed_nuisance, training_follows
 from bids_manifold.group.step import TESTS, Output, Result, Section, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.steps.classification.labels import Labels, varies_within_people
 from bids_manifold.group.steps.classification.report import Target, classification_section
 from bids_manifold.group.steps.classification.tables import CLASSIFICATION, PREDICTIONS, SEEDS
-from bids_manifold.inputs.headings import is_scanning_place
+from bids_manifold.inputs.discovery import Dataset
+from bids_manifold.inputs.events import TRIAL_TYPE
 from bids_manifold.inputs.participants import level_key
 from bids_manifold.inputs.tables import column_key
 
-_MAX_CLASSES = 20
-_TOO_MANY_CLASSES = f"It has more than {_MAX_CLASSES} values. A target is a column of categories."
-_NO_TARGET = "It needs two tasks, a column named diagnosis, group or dx in participants.tsv, or --target."
+_NO_TARGET = (
+    "It needs two tasks, recurring blocks in the events, a column named diagnosis, group or dx in participants.tsv, or "
+    "--target."
+)
 _PREDICTION_COLUMNS = ["participant_id", "target", "features", "size", "truth", "score", "score_for", "predicted"]
 
 
@@ -43,34 +46,40 @@ class _FeatureSet(NamedTuple):
     name: str
     size: int | None  # None takes all the features that the source has.
     sources: Sequence[str]
-    are_seeds: bool = False
+    states: int = 0  # This is the context size of a fit, and 0 for a baseline.
 
 
-def _feature_sets(windows: WindowFeatures) -> Iterator[_FeatureSet]:
-    for (name, size), fits in windows.configurations.items():
-        yield _FeatureSet(name, size, [fit.name for fit in fits], are_seeds=True)
-    yield from (_FeatureSet("wfnc_pca", size, WFNC_INPUTS) for size in windows.stage.settings["context_size"])
-    yield _FeatureSet("tangent", None, ["tangent"])
+def _feature_sets(windows: WindowFeatures, states_only: bool, has_whole_runs: bool) -> Iterator[_FeatureSet]:
+    """Yield every fit's states, or both its parts, and then the baselines. wFNC gets as many dimensions as a fit."""
+    sizes = dict[int, None]()
+    for (name, states), fits in windows.configurations.items():
+        sizes[size := states + (0 if states_only else fits[0].trait_size)] = None
+        yield _FeatureSet(name, size, [fit.name for fit in fits], states)
+    yield from (_FeatureSet("wfnc_pca", size, WFNC_INPUTS) for size in sizes)
+    if has_whole_runs:
+        yield _FeatureSet("tangent", None, ["tangent"])
 
 
-def _features(windows: WindowFeatures, source: str, size: int | None, members: list[Member]) -> Features:
+def _features(windows: WindowFeatures, source: str, size: int | None, runs: pd.DataFrame) -> Features:
     """Stack the runs' first `size` features from a fit or a baseline, with the number of each row's run."""
     samples = windows.embeddings.get(source) or windows.baselines[source]
-    arrays = [samples[member][:, :size] for member in members]
+    arrays = [samples[member][rows, :size] for member, rows in zip(runs["member"], runs["rows"], strict=True)]
     return Features(np.concatenate(arrays), np.repeat(np.arange(len(arrays)), list(map(len, arrays))))
 
 
 def _predictions(design: Design, classes: list[str], scores: np.ndarray, cases: list[str]) -> pd.DataFrame:
     """Return each participant's true and predicted label, and their score for one class.
 
-    `scores` is classes × participants. The `classes` differ from the design's if the classifier is an earlier one.
+    `scores` is classes × units. The `classes` differ from the design's if the classifier is an earlier one.
     Of two classes, the score is for the case, or else for the last. Of more, it is for the true one if that is known.
     """
-    names, truth, best = np.array(classes), np.array(design.classes)[design.labels], scores.argmax(axis=0)
+    means = pd.DataFrame(scores.T).groupby([design.participants, np.array(design.classes)[design.labels]]).mean()
+    (participants, truth), scores = map(means.index.get_level_values, (0, 1)), means.to_numpy().T
+    names, best = np.array(classes), scores.argmax(axis=0)
     scored = np.array([classes.index(label) if label in classes else best[row] for row, label in enumerate(truth)])
     if len(classes) == 2:
         scored[:] = classes[0] not in cases or classes[1] in cases
-    table = pd.DataFrame({"participant_id": "sub-" + design.participants, "truth": truth, "predicted": names[best]})
+    table = pd.DataFrame({"participant_id": "sub-" + participants, "truth": truth, "predicted": names[best]})
     return table.assign(score_for=names[scored], score=scores[scored, np.arange(len(scored))])
 
 
@@ -79,7 +88,7 @@ def _between_models(seeds: pd.DataFrame) -> Iterator[Test]:
 
     The test says whether the scatter between seeds could explain a difference. It ignores that between participants.
     """
-    for (target, size), rows in seeds.groupby(["target", "size"], sort=False):
+    for (target, size), rows in seeds.groupby(["target", "context_size"], sort=False):
         (primary, primary_accuracies), *others = rows.groupby("features", sort=False)["window_balanced_accuracy"]
         for name, accuracies in others:
             test = welch(f"{primary} - {name}, {target}, size {size}", primary_accuracies, accuracies)
@@ -91,8 +100,7 @@ class _Classifications:
     """This class classifies the targets, and gathers the rows of the tables and the notes as it goes."""
 
     windows: WindowFeatures
-    phenotypes: Phenotypes
-    exclusions: Exclusions
+    labels: Labels
     seed: int
     rows: list[dict[str, Any]] = field(default_factory=list)
     predictions: list[pd.DataFrame] = field(default_factory=list)
@@ -100,39 +108,25 @@ class _Classifications:
     targets: dict[str, Target] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def _runs(self, labels: list[str | None], members: list[Member]) -> pd.DataFrame:
-        runs = pd.DataFrame({"participant": [member.participant for member in members], "label": labels})
-        return runs.assign(family=families(members, self.phenotypes.family_of), site=self.phenotypes.sites(members))
-
-    def _exclude(self, members: Iterable[Member], target: str, reason: str) -> None:
-        self.exclusions.add(members, f"classification of {target}", reason)
-
-    def _design(self, target: str, runs: pd.DataFrame, members: list[Member]) -> tuple[Design, list[Member]]:
-        """Return the design of the runs whose label is common enough to classify, and those runs."""
-        if runs["label"].nunique() > _MAX_CLASSES:
-            raise UnsupportedAnalysisError(_TOO_MANY_CLASSES)
-        usable = runs["label"].map(runs.groupby("label")["family"].nunique()) >= MIN_PER_CLASS
-        if runs.loc[usable, "label"].nunique() < 2:
-            raise UnsupportedAnalysisError(f"It needs two levels with {MIN_PER_CLASS} unrelated participants each.")
-        self._exclude(compress(members, runs["label"].isna()), target, f"has no {target}")
-        rare = runs["label"].notna() & ~usable
-        self._exclude(compress(members, rare), target, f"fewer than {MIN_PER_CLASS} participants share its {target}")
-        if is_scanning_place(target):
-            runs["site"] = ""  # A site that is left out of training cannot be predicted.
-        members = list(compress(members, usable))
-        return Design.of(runs[usable], nuisance_table(self.phenotypes, self.windows, members, target)), members
-
-    def _describe(self, design: Design, members: list[Member]) -> Target:
+    def _describe(self, design: Design, runs: pd.DataFrame) -> Target:
+        members = list(runs["member"])
         trained = len({member.participant for member in members if member.was_in_training("context")})
         follows = training_follows(self.windows, members, design.labels[design.unit_of_run])
-        return Target(design.classes, list(design.nuisance), design.confounds(), follows, trained)
+        smallest_p = design.smallest_p if isinstance(design, BlockDesign) else None
+        return Target(design.classes, list(design.nuisance), design.confounds(), follows, trained, smallest_p)
 
     def _add_row(self, keys: dict[str, Any], design: Design, result: Classification, **details: Any) -> None:
         self.rows.append(keys | {"n_participants": len(set(design.participants))} | result.figures() | details)
 
-    def _fit_target(self, fitted: FittedAnalysis, target: str, design: Design, members: list[Member]) -> None:
+    def _part(self, fit: str, size: int | None) -> str | None:
+        """Name the parts of a fit that its first `size` dimensions are, or return None if it has no parts."""
+        if not (found := self.windows.stage.fits.get(fit)) or not found.is_ordered:
+            return None
+        return "states" if size == found.architecture["context_size"] else "states and traits"
+
+    def _fit_target(self, fitted: FittedAnalysis, target: str, design: Design, runs: pd.DataFrame) -> None:
         """Classify the target from every feature set and from the nuisance, and add the classifiers to `fitted`."""
-        self.targets[target] = described = self._describe(design, members)
+        self.targets[target] = described = self._describe(design, runs)
         seed, held_out = self.seed, self.windows.stage.training["split"]["test"]
         unadjusted = design.adjusted_for([])
 
@@ -144,38 +138,39 @@ class _Classifications:
             self._add_row(keys, design, result, **details)
             self.predictions.append(_predictions(design, design.classes, result.scores, fitted.cases).assign(**keys))
 
-        feature_sets = list(_feature_sets(self.windows))
-        for name, size, sources, are_seeds in tracked(feature_sets, f"Classifying {target}, feature sets"):
+        has_blocks = isinstance(design, BlockDesign)
+        feature_sets = list(_feature_sets(self.windows, has_blocks or varies_within_people(runs), not has_blocks))
+        for name, size, sources, states in tracked(feature_sets, f"Classifying {target}, feature sets"):
             keys, details = {"target": target, "features": name, "size": size}, {}
-            candidates = [_features(self.windows, source, size, members) for source in sources]
-            best, result = classifying.classify_best(design, candidates[: 1 if are_seeds else None], seed, held_out)
-            if are_seeds:
+            candidates = [_features(self.windows, source, size, runs) for source in sources]
+            best, result = classifying.classify_best(design, candidates[: 1 if states else None], seed, held_out)
+            if states:
                 result = result.untested() if described.training_follows else result
                 by_seed = [result, *map(classify_unadjusted, candidates[1:])]
                 for fit, scores in zip(sources, map(Classification.figures, by_seed), strict=True):
-                    self.seed_rows.append(keys | {"fit": fit} | {column: scores[column] for column in POINT_FIGURES})
+                    figures = {column: scores[column] for column in POINT_FIGURES}
+                    self.seed_rows.append(keys | {"fit": fit} | figures | {"context_size": states})
                 details["accuracy_over_seeds"] = np.mean([fit.window_balanced_accuracy for fit in by_seed])
-            add(name, candidates[best], result, source=sources[best], **details)
+            add(name, candidates[best], result, source=sources[best], **details, part=self._part(sources[0], size))
             fitted.arrays[f"rule{len(fitted.classifiers)}"] = classifying.final_rule(design, candidates[best])
             fitted.classifiers.append(keys | {"source": sources[best], "classes": design.classes})
         if described.nuisance:
-            result = classify_unadjusted(features := Features(design.regressors, np.arange(len(members))))
+            result = classify_unadjusted(features := Features(design.regressors, np.arange(len(runs))))
             self.targets[target] = described._replace(nuisance_predicts=result.ci_low > 0.5)
             add("nuisance", features, result.untested())  # The nuisance cannot be adjusted for itself.
 
     def fit(self) -> FittedAnalysis:
         """Cross-validate each target's classifiers, and return them as fitted to everyone."""
-        fitted = FittedAnalysis(settings={"nuisance": self.phenotypes.nuisance, "family": self.phenotypes.family})
+        phenotypes, designs = self.labels.phenotypes, {}
+        fitted = FittedAnalysis(settings={"nuisance": phenotypes.nuisance, "family": phenotypes.family})
         with suppress(UnsupportedAnalysisError):  # The cases only choose which level a score speaks for.
-            fitted.cases = find_cases(self.phenotypes).levels
-        if not (targets := self.phenotypes.targets):
+            fitted.cases = find_cases(phenotypes).levels
+        if not (targets := self.labels.targets()):
             raise UnsupportedAnalysisError(_NO_TARGET)
-        members, designs = self.windows.members_for("classification", self.exclusions), {}
-        listed_nuisance(self.phenotypes, members, targets[0])  # A mistyped column should fail before the slow part.
+        listed_nuisance(phenotypes, self.labels.members, targets[0])  # A mistyped column should fail at once.
         for target in targets:
             with noting(self.notes, f"The target {target}"):
-                labels = self.phenotypes.values(target, members)
-                designs[target] = self._design(target, self._runs(labels, members), members)
+                designs[target] = self.labels.design(target, self.labels.runs(target))
         for target, (design, usable) in designs.items():
             self._fit_target(fitted, target, design, usable)
         return fitted
@@ -184,33 +179,30 @@ class _Classifications:
         """Score everyone with one earlier classifier, and test it on those who are new and have one of its labels."""
         classifier, rule = earlier.fitted.classifiers[number], earlier.fitted.arrays[f"rule{number}"]
         target, classes, source, size = (classifier[key] for key in ("target", "classes", "source", "size"))
-        members = self.windows.members_for("classification", self.exclusions)
-        is_known = column_key(target) == "task" or self.phenotypes.table.first_of(target)
-        cells = self.phenotypes.values(target, members) if is_known else [None] * len(members)
-        spelling = {level_key(name): name for name in classes}
-        runs = self._runs([spelling.get(level_key(cell), cell) if cell else "n/a" for cell in cells], members)
-        everyone, features = Design.of(runs), _features(self.windows, source, size, members)
+        runs, spelling = self.labels.runs(target, may_be_absent=True), {level_key(name): name for name in classes}
+        runs["label"] = runs["label"].map(lambda cell: spelling.get(level_key(cell), cell), "ignore").fillna("n/a")
+        everyone, features = Design.of(runs), _features(self.windows, source, size, runs)
         keys = {"target": target, "features": classifier["features"], "size": features.values.shape[1]}
         table = _predictions(everyone, classes, classifying.rule_scores(everyone, features, rule), earlier.fitted.cases)
-        self.predictions.append(table.assign(**keys, seen_before=np.isin(everyone.participants, list(seen_before))))
+        was_seen = table["participant_id"].isin([f"sub-{label}" for label in seen_before])
+        self.predictions.append(table.assign(**keys, seen_before=was_seen))
 
         is_seen, has_level = runs["participant"].isin(list(seen_before)), runs["label"].isin(classes)
-        for member in compress(members, is_seen):
-            self._exclude([member], target, seen_before[member.participant])
-        self._exclude(compress(members, ~is_seen & ~has_level), target, f"has none of the earlier levels of {target}")
-        is_tested = ~is_seen & has_level
+        for participant, own in runs[is_seen].groupby("participant", sort=False):
+            self.labels.exclude(own, target, seen_before[participant])
+        self.labels.exclude(runs[~is_seen & ~has_level], target, f"has none of the earlier levels of {target}", runs)
         with noting(self.notes, f"The test of {target}"):
             if is_seen.all():
                 raise UnsupportedAnalysisError("Everyone took part in the earlier analysis, or has a relative who did.")
             if absent := abbreviated(earlier.absent_nuisance):
                 raise UnsupportedAnalysisError(f"The earlier analysis adjusted for {absent}, which no table here has.")
-            design, tested = self._design(target, runs[is_tested].copy(), list(compress(members, is_tested)))
+            design, tested = self.labels.design(target, runs[~is_seen & has_level])
             rule = rule[[classes.index(name) for name in design.classes]]
             result = classifying.evaluate_rule(design, _features(self.windows, source, size, tested), rule, self.seed)
             self.targets[target] = described = self.targets.get(target) or self._describe(design, tested)
             if described.training_follows and source in self.windows.stage.fits:
                 result = result.untested()
-            self._add_row(keys, design, result, source=source)
+            self._add_row(keys, design, result, source=source, part=self._part(source, size))
 
 
 def _methods(targets: Mapping[str, Target], unit: str, is_applied: bool) -> Iterator[str]:
@@ -219,7 +211,7 @@ def _methods(targets: Mapping[str, Target], unit: str, is_applied: bool) -> Iter
     else:
         yield (
             f"We classified {' and '.join(targets)} with a ridge-regularised linear discriminant, in {REPEATS} repeats "
-            f"of {FOLDS}-fold cross-validation by {unit}, beside windowed and tangent-space connectivity."
+            f"of {FOLDS}-fold cross-validation by {unit}, beside connectivity baselines."
         )
     where = "of the scores" if is_applied else "of the features within each fold"
     for name, target in targets.items():
@@ -229,12 +221,18 @@ def _methods(targets: Mapping[str, Target], unit: str, is_applied: bool) -> Iter
         f"The adjusted AUC has a 95% score interval, and a p from {PERMUTATIONS} permutations that kept the labels' "
         "relation to the nuisance and to families."
     )
+    if TRIAL_TYPE in targets:
+        yield (
+            f"For {TRIAL_TYPE}, we labelled the windows that lay wholly within an event, and the permutations "
+            "relabelled whole blocks, alike for all runs with one order of blocks."
+        )
 
 
 @step("Classification", "context", CLASSIFICATION, PREDICTIONS, SEEDS, TESTS)
 def classification(
     windows: WindowFeatures,
     phenotypes: Phenotypes,
+    dataset: Dataset,
     earlier: Earlier | None,
     seen_before: Mapping[str, str],
     exclusions: Exclusions,
@@ -245,7 +243,8 @@ def classification(
 
     With --apply, the earlier analysis's classifiers are tested, and none is fitted.
     """
-    found, fitted, is_applied = _Classifications(windows, phenotypes, exclusions, seed), None, bool(earlier)
+    labels = Labels(windows, phenotypes, dataset, exclusions)
+    found, fitted, is_applied = _Classifications(windows, labels, seed), None, bool(earlier)
     if earlier:
         for number, classifier in enumerate(earlier.fitted.classifiers):
             if not phenotypes.target or column_key(classifier["target"]) in map(column_key, phenotypes.target):
@@ -265,7 +264,8 @@ def classification(
     table, seeds, tests = with_q(pd.DataFrame(found.rows)), None, {}
     outputs.append(Output(CLASSIFICATION, table))
     if found.seed_rows:
-        outputs.append(Output(SEEDS, seeds := pd.DataFrame(found.seed_rows)))
+        seeds = pd.DataFrame(found.seed_rows)
+        outputs.append(Output(SEEDS, seeds.drop(columns="context_size")))
         tests["models"] = tests_table(_between_models(seeds))
     section = classification_section(table, seeds, found.targets, notes, is_applied)
     return Result(section, outputs, list(_methods(found.targets, phenotypes.unit, is_applied)), tests, fitted=fitted)

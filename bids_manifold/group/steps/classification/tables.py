@@ -12,7 +12,7 @@ _FEATURES = {
 _SCORES = {
     "window_balanced_accuracy": "Out of fold, each participant weighing the same; over runs for tangent and nuisance.",
     "participant_auc": "Area under the ROC curve, over pairs in one test fold; each class against the rest, "
-    "averaged. It is not adjusted, and not tested.",
+    "averaged. For trial_type the pairs are of blocks. It is not adjusted, and not tested.",
     "heldout_accuracy": "A linear SVM's accuracy over the windows or runs of the model's test participants.",
 }
 
@@ -27,10 +27,12 @@ CLASSIFICATION = Table(
         "ci_low": "Lower end of auc_adjusted's 95% interval.",
         "ci_high": "Upper end of that interval.",
         "null_mean": "Mean auc_adjusted with permuted labels.",
-        "p": "Permutation p of auc_adjusted. The permutations keep the labels' relation to the nuisance.",
+        "p": "Permutation p of auc_adjusted. The permutations keep the labels' relation to the nuisance, or "
+        "relabel whole blocks.",
         "auc_new_site": "AUC over pairs within a site, when trained on the other sites.",
         "source": "The fit that was classified. For wfnc_pca, the better input: the regions, or their "
         f"{COMPONENTS} leading components.",
+        "part": "For dsvae, states if the target varies within most participants, and otherwise states and traits.",
         "accuracy_over_seeds": "window_balanced_accuracy averaged over all the seeds' fits.",
     },
 )

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from bids_manifold.analyses.shares import share_between
 from bids_manifold.cortex.parcels import on_vertices
 from bids_manifold.reports import figures
 from bids_manifold.reports.cortex import SIDES, cortex_figure
@@ -25,10 +26,10 @@ _STABLE = 0.75  # This is Hennig's threshold for the mean Jaccard index.
     "Windows in the context space, by group and by cluster, and the share of time in each cluster: a dot is a "
     "participant, a bar their mean. k-means divides any cloud, so clusters need not be distinct states."
 )
-def embedding_picture(windows: pd.DataFrame, embeddings: np.ndarray, centres: np.ndarray) -> Figure:
+def embedding_picture(windows: pd.DataFrame, plane: figures.Plane) -> Figure:
+    """`plane` has the windows, and then the clusters' centres."""
     figure, (by_level, by_cluster, occupancy) = figures.panels(3, 3, 3.7)
-    rng, count = np.random.default_rng(0), len(centres)
-    points, names = figures.plane(np.vstack([embeddings, centres]))
+    rng, (points, names), count = np.random.default_rng(0), plane, len(plane.points) - len(windows)
     level_numbers, levels = pd.factorize(windows["level"], sort=True)
     drawn, palette = rng.permutation(len(windows))[:MOST_POINTS], np.resize(COLOURS, len(levels))
     shades = matplotlib.colormaps["cividis"]((windows["cluster"].to_numpy() - 1) / (count - 1) * 0.9)
@@ -52,60 +53,55 @@ def embedding_picture(windows: pd.DataFrame, embeddings: np.ndarray, centres: np
 
 
 @pictured(
-    "The clustered group's mean wFNC in each cluster, less its mean in all. Red is stronger connectivity than usual. "
+    "The clustered group's mean wFNC in each, less its mean in all. Red is stronger connectivity than usual. "
     "Regions are ordered by network, or else by modules of their mean connectivity."
 )
-def _connectivity_picture(connectivity: Mapping[int, np.ndarray], networks: Mapping[str, str | None]) -> Figure:
+def _connectivity_picture(connectivity: Mapping[str, np.ndarray], networks: Mapping[str, str | None]) -> Figure:
     figure, all_axes = figures.gallery(len(connectivity), 3, 3.6, square=True)
     limit = figures.robust_limit(list(connectivity.values()))
-    for axes, (cluster, matrix) in zip(all_axes, connectivity.items(), strict=True):
+    for axes, (name, matrix) in zip(all_axes, connectivity.items(), strict=True):
         is_leftmost = axes.get_subplotspec().is_first_col()  # type: ignore[union-attr]
         image = figures.plot_connectivity(axes, matrix, networks, limit, left=is_leftmost, bottom=True)
-        axes.set_title(f"Cluster {cluster}")
+        axes.set_title(name.capitalize())
     figure.colorbar(image, ax=all_axes, shrink=0.6, label="difference in r")
     return figure
 
 
 @pictured(
-    "Each parcel's mean wFNC with all the other regions in each cluster, less its mean in all. Red parcels are more "
+    "Each parcel's mean wFNC with all the other regions in each, less its mean in all. Red parcels are more "
     f"tightly connected than usual. {SIDES}"
 )
 def _cortex_picture(maps: Mapping[str, np.ndarray]) -> Figure:
     return cortex_figure(maps, "difference in r", one_scale=True)
 
 
-def connectivity_pictures(connectivity: Mapping[int, np.ndarray], networks: Mapping[str, str | None]) -> list[Picture]:
-    """Draw the clusters' wFNC as matrices, and on the cortex if the atlas can be painted there."""
-    pictures = [_connectivity_picture(connectivity, networks)]
-    strengths = np.array([matrix.mean(axis=0) for matrix in connectivity.values()])[:_MOST_ON_CORTEX]
+def connectivity_pictures(
+    connectivity: Mapping[int, np.ndarray], networks: Mapping[str, str | None], kind: str
+) -> list[Picture]:
+    """Draw each cluster's or subtype's wFNC as a matrix, and on the cortex if the atlas can be painted there."""
+    named = {f"{kind} {number}": matrix for number, matrix in connectivity.items()}
+    pictures = [_connectivity_picture(named, networks)]
+    strengths = np.array([matrix.mean(axis=0) for matrix in named.values()])[:_MOST_ON_CORTEX]
     if (painted := on_vertices(list(networks), strengths)) is not None:
-        names = [f"cluster {cluster}" for cluster in connectivity]
-        pictures.append(_cortex_picture(dict(zip(names, painted, strict=False))))
+        pictures.append(_cortex_picture(dict(zip(named, painted, strict=False))))
     return pictures
 
 
 def _motion_warnings(windows: pd.DataFrame, embeddings: np.ndarray) -> Iterator[str]:
-    """Warn of an axis that goes with the participants' head motion. By chance, |r| exceeds 2.6 / √n once in 100."""
+    """Warn of axes that go with the participants' head motion. By chance, |r| exceeds 2.6 / √n once in 100."""
     means = pd.DataFrame(embeddings).assign(fd=windows["mean_fd"]).groupby(windows["participant_id"]).mean().dropna()
     if len(means) >= _FEWEST_FOR_MOTION and means["fd"].nunique() > 1:
-        for axis, r in means.corr("spearman")["fd"].drop("fd").items():
-            if abs(r) > max(_MOST_MOTION_R, 2.6 / np.sqrt(len(means))):
-                yield (
-                    f"Participants' mean c{axis + 1} goes with their head motion (Spearman's r = {r:.2f}), so clusters "
-                    "may reflect it."
-                )
+        r = means.corr("spearman")["fd"].drop("fd")
+        strong = r[r.abs() > max(_MOST_MOTION_R, 2.6 / np.sqrt(len(means)))]
+        if axes := ", ".join(f"c{axis + 1} (Spearman's r = {value:.2f})" for axis, value in strong.items()):
+            yield f"Participants' head motion goes with their mean {axes}, so clusters may reflect it."
 
 
 def _site_warnings(windows: pd.DataFrame, embeddings: np.ndarray) -> Iterator[str]:
-    """Warn of an axis that the site explains. Small sites would explain much by chance, so they are not judged."""
     means = pd.DataFrame(embeddings).groupby([windows["site"], windows["participant_id"]]).mean()
-    if 1 < len(means.index.unique(0)) < len(means) / 5:
-        shares = means.groupby(level=0).transform("mean").var() / means.var()
-        for axis, share in shares[shares > _MOST_SITE_VARIANCE].items():
-            yield (
-                f"The site explains {share:.0%} of the variance between participants along c{axis + 1}, so clusters "
-                "may be sites."
-            )
+    shares = enumerate(share_between(means.to_numpy(), means.index.get_level_values(0).to_numpy()), 1)
+    if axes := ", ".join(f"c{axis} ({share:.0%})" for axis, share in shares if share > _MOST_SITE_VARIANCE):
+        yield f"The site explains much of the variance between participants along {axes}, so clusters may be sites."
 
 
 def tables_by_group(occupancy: pd.DataFrame, switches: pd.DataFrame, windows: pd.DataFrame) -> dict[str, pd.DataFrame]:
@@ -119,9 +115,13 @@ def tables_by_group(occupancy: pd.DataFrame, switches: pd.DataFrame, windows: pd
     }
 
 
+def stability_warnings(summary: pd.DataFrame, kind: str) -> Iterator[str]:
+    if unstable := ", ".join(f"{kind} {number}" for number in summary.loc[summary["stability"] < _STABLE, kind]):
+        yield f"Likely to shift in another sample, with a stability below {_STABLE}: {unstable}."
+
+
 def cluster_warnings(summary: pd.DataFrame, windows: pd.DataFrame, embeddings: np.ndarray) -> Iterator[str]:
     """Warn of clusters that are unstable, or that may reflect the site or head motion."""
-    if unstable := ", ".join(f"cluster {number}" for number in summary.loc[summary["stability"] < _STABLE, "cluster"]):
-        yield f"Likely to shift in another sample, with a stability below {_STABLE}: {unstable}."
+    yield from stability_warnings(summary, "cluster")
     yield from _site_warnings(windows, embeddings)
     yield from _motion_warnings(windows, embeddings)
