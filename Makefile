@@ -20,8 +20,9 @@ $(VENV)/.installed: pyproject.toml
 demo: install
 	$(BIN)/bids_manifold_demo demo-output
 
+# Two processes share the tests. Their idle threads must sleep, or they would take each other's cores.
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 test-slow: install
 	$(BIN)/pytest -m slow

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import null_labels
+import null_states
 import null_trajectories
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from bids_manifold.workers import in_workers
 
 # Each function makes one cohort of a case, and returns each test's p-values.
 Cohort = Callable[[np.random.Generator], dict[str, np.ndarray]]
-CASES = {**null_trajectories.CASES, **null_labels.CASES}
+CASES = {**null_trajectories.CASES, **null_labels.CASES, **null_states.CASES}
 
 
 def rejected(cohort: Cohort, count: int, first_seed: int = 0) -> dict[str, float]:

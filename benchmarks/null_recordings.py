@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from null_labels import EFFORT, Outcomes
+from null_states import block_tests
 from null_trajectories import arbitrary_events, speed_tests
 from scipy import stats
 from scipy.special import expit
@@ -20,13 +21,13 @@ from bids_manifold.analyses.design import MIN_PER_CLASS, Design
 from bids_manifold.analyses.dimensionality import average_dimensionality
 from bids_manifold.analyses.nuisance import regressors
 from bids_manifold.analyses.trajectories import Panel, Track
-from bids_manifold.group.cohort.cohort import Cohort, gather_cohort
+from bids_manifold.group.cohort.cohort import gather_cohort
 from bids_manifold.group.cohort.features import WindowFeatures
-from bids_manifold.group.cohort.members import Exclusions, spool_in
+from bids_manifold.group.cohort.members import Exclusions, Member, grouped, spool_in
 from bids_manifold.group.cohort.nuisance import nuisance_table
 from bids_manifold.group.cohort.phenotypes import Phenotypes
 from bids_manifold.group.cohort.stimuli import read_stimuli
-from bids_manifold.inputs.discovery import find_runs
+from bids_manifold.inputs.discovery import Dataset, find_runs
 from bids_manifold.inputs.headings import family_column
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.models.description import Description
@@ -35,6 +36,7 @@ from bids_manifold.settings import Settings
 
 _PEOPLE_DRAWN = 100
 _FEWEST_FOR_LABELS = 40
+_SHORTEST_FOR_BLOCKS = 1000
 
 
 def _film(speeds: list[np.ndarray], tr: float, rng: np.random.Generator) -> Outcomes:
@@ -50,11 +52,9 @@ def _out_of_step(tracks: list[np.ndarray], tr: float, rng: np.random.Generator) 
     return {"dimensionality": average_dimensionality(panel, tr, rng, 39, 0).p, "consistency": consistency(panel).p}
 
 
-def _labelled(cohort: Cohort, table: Participants) -> Callable[[np.random.Generator], Outcomes]:
+def _labelled(windows: WindowFeatures, phenotypes: Phenotypes) -> Callable[[np.random.Generator], Outcomes]:
     """Labels that families share, and scores. Both follow the site, the TR, motion and the regions that a run lacks."""
-    family_of = table.column(family) if (family := family_column(None, table.headings)) else {}
-    phenotypes = Phenotypes(cohort, table, family_of, target=(), case=None, nuisance=(), family=family)
-    members = (windows := WindowFeatures(cohort, None, seed=0)).members
+    cohort, members, family_of = windows.cohort, windows.members, phenotypes.family_of
     nuisance, primary = nuisance_table(phenotypes, windows, members, ""), windows.embeddings[windows.stage.primary.name]
     features = {"embedding": primary, "wFNC": windows.baselines["regions"], "tangent": windows.baselines["tangent"]}
     people, families = (
@@ -92,18 +92,39 @@ def _labelled(cohort: Cohort, table: Participants) -> Callable[[np.random.Genera
     return cohort_of
 
 
+def _in_blocks(windows: WindowFeatures, members: list[Member], rng: np.random.Generator) -> Outcomes:
+    """Everyone who saw one film has the same arbitrary blocks, whose types take turns or come in a random order."""
+    states = [windows.states[windows.run_of_window == windows.members.index(member)] for member in members]
+    return block_tests(states, windows.stage.settings["window"], windows.stage.settings["step"], rng)
+
+
 @contextmanager
-def real_cohorts(root: Path, output: Path) -> Iterator[dict[str, Callable[[np.random.Generator], Outcomes]]]:
-    settings, cohorts = Settings(), {}
+def finished_cohort(root: Path, output: Path) -> Iterator[tuple[Dataset, WindowFeatures, Phenotypes]]:
+    settings = Settings()
     with spool_in(output) as spool:
         description = Description.read(output / "model")
         table = Participants.of(dataset := find_runs(root, settings))
         cohort = gather_cohort(dataset, output, description, settings, table, None, Failures(), spool)
-        for stimulus in read_stimuli(cohort, dataset, Exclusions(), stimulus_by=settings.stimulus_by, join=()).averaged:
+        family_of = table.column(family) if (family := family_column(None, table.headings)) else {}
+        phenotypes = Phenotypes(cohort, table, family_of, target=(), case=None, nuisance=(), family=family)
+        yield dataset, WindowFeatures(cohort, None, seed=0), phenotypes
+
+
+@contextmanager
+def real_cohorts(root: Path, output: Path) -> Iterator[dict[str, Callable[[np.random.Generator], Outcomes]]]:
+    with finished_cohort(root, output) as (dataset, windows, phenotypes):
+        cohort, cohorts = windows.cohort, {}
+        for stimulus in read_stimuli(
+            cohort, dataset, Exclusions(), stimulus_by=Settings().stimulus_by, join=()
+        ).averaged:
             tracks = list(stimulus.tracks())
             cohorts[stimulus.name] = (
                 partial(_out_of_step, [track.values for track in tracks], stimulus.tr)
                 if stimulus.is_rest
                 else partial(_film, [track.speed for track in tracks], stimulus.tr)
             )
-        yield cohorts | ({"labels": _labelled(cohort, table)} if len(cohort.participants) >= _FEWEST_FOR_LABELS else {})
+        for task, members in grouped((member.task, member) for member in windows.members).items():
+            if min(member.frames * member.tr for member in members) >= _SHORTEST_FOR_BLOCKS:
+                cohorts[f"blocks in {task}"] = partial(_in_blocks, windows, members)
+        has_labels = len(cohort.participants) >= _FEWEST_FOR_LABELS
+        yield cohorts | ({"labels": _labelled(windows, phenotypes)} if has_labels else {})

@@ -18,6 +18,12 @@ from measuring import APP, measure, show
 
 HERE = Path(__file__).parent
 THROUGH_THE_API = "import sys, bids_manifold; bids_manifold.load_model(sys.argv[1]).encode(sys.argv[2])"
+# The published network costs as much with random weights as with trained ones.
+CHECKPOINT = """
+import sys, torch
+from bids_manifold.models.convolutional import ConvolutionalVAE
+torch.save(dict(ConvolutionalVAE(1, 256).with_kaiming_weights().named_parameters()), sys.argv[1])
+"""
 
 
 def simulated(folder: Path, frames: int) -> Path:
@@ -30,9 +36,11 @@ def simulated(folder: Path, frames: int) -> Path:
 def compare(root: Path | None, repeats: int, long: bool, scratch: Path) -> None:
     root = root or simulated(scratch / "input", 1200)
     (run,), models = root.rglob("*.dtseries.nii"), {}
-    for kind in ("vae", "linear"):
+    measure([sys.executable, "-c", CHECKPOINT, scratch / "published.pt"])
+    choices = {kind: ("--frame-model", kind) for kind in ("vae", "linear")}
+    for kind, choice in (choices | {"published": ("--frame-weights", scratch / "published.pt")}).items():
         # The quick preset's networks cost as much to apply as the default's, given as many seeds.
-        options = "--preset", "quick", "--frame-model", kind, "--context-seeds", 1, 2, 3
+        options = "--preset", "quick", *choice, "--context-seeds", 1, 2, 3, "--trait-size", 32
         measure([*APP, root, scratch / kind, "train", *options])
         models[kind] = scratch / kind / "model"
 
@@ -44,20 +52,21 @@ def compare(root: Path | None, repeats: int, long: bool, scratch: Path) -> None:
 
     figures = defaultdict(list)
     for _ in range(repeats):
-        figures["plain"].append(measure([sys.executable, HERE / "plain.py", run, models["vae"], scratch / "plain.npy"]))
-        figures["participant"].append(participant(root, "vae"))
-        figures["participant --frame-model linear"].append(participant(root, "linear"))
+        plain_way = [sys.executable, HERE / "plain.py", run, models["published"], scratch / "plain.npy"]
+        figures["plain"].append(measure(plain_way))
+        for kind in models:
+            figures[f"participant, {kind}"].append(participant(root, kind))
         figures["load_model().encode()"].append(measure([sys.executable, "-c", THROUGH_THE_API, models["vae"], run]))
     medians = {name: [statistics.median(each) for each in zip(*own, strict=True)] for name, own in figures.items()}
     plain, plain_memory = medians.pop("plain")
     for name, (seconds, memory) in medians.items():
         show(name, seconds, plain, "s", f"{memory:.1f} against {plain_memory:.1f} GB")
-    latents = np.loadtxt(next((scratch / "vae-out").rglob("*latent_timeseries.tsv")), skiprows=1)[:, 1:]
+    latents = np.loadtxt(next((scratch / "published-out").rglob("*latent_timeseries.tsv")), skiprows=1)[:, 1:]
     print(f"The latents correlate at {np.corrcoef(latents.ravel(), np.load(scratch / 'plain.npy').ravel())[0, 1]:.4f}.")
     if long:
         seconds, memory = participant(simulated(scratch / "long", 12_000), "vae")
         size = next((scratch / "long").rglob("*.nii")).stat().st_size / 1e9
-        print(f"12,000 frames: {seconds:.0f} s, {seconds / medians['participant'][0]:.1f} times as long; ", end="")
+        print(f"12,000 frames: {seconds:.0f} s, {seconds / medians['participant, vae'][0]:.1f} times as long; ", end="")
         print(f"{memory:.1f} GB, {memory / size:.2f} times the file.")
 
 

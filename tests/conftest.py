@@ -1,14 +1,17 @@
+import io
 import shutil
 from dataclasses import replace
 
 import hypothesis
 import pytest
 import requests
+from PIL import Image
 from support import SMALL_STUDY, run
 
 from bids_manifold.cortex import resampling
 from bids_manifold.demo.simulation import write_regional_cohort
 from bids_manifold.models.presets import PRESETS
+from bids_manifold.reports import figures
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -39,7 +42,7 @@ def fresh(finished, tmp_path):
 def brief_training(monkeypatch):
     """For tests of what is trained when, not of how well."""
     recipe = replace(PRESETS["quick"].context_recipe, epochs=1, steps_per_epoch=2)
-    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], context_recipe=recipe, closed_form_recipe=recipe))
+    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], context_recipe=recipe, covariance_recipe=recipe))
 
 
 @pytest.fixture(autouse=True)
@@ -54,3 +57,11 @@ def templateflow_home(tmp_path_factory, monkeypatch):
     monkeypatch.setattr(requests, "get", offline)
     resampling._weights.cache_clear()
     return home
+
+
+@pytest.fixture(autouse=True)
+def blank_figures(request, monkeypatch):
+    """Rendering takes most of a small group level's time. Figures are still built, and shared fixtures render theirs."""
+    if request.module.__name__ not in ("test_demo", "test_ownership", "test_reports"):
+        Image.new("RGB", (1, 1)).save(png := io.BytesIO(), "png")
+        monkeypatch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else b"<svg/>")

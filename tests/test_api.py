@@ -86,7 +86,7 @@ def test_the_outputs_load_as_tables(outputs, finished):
     assert {"classification", "task-movie_desc-mean"} <= set(outputs.group_tables)
     assert outputs.group("clusters").equals(group(finished, "clusters"))
     assert outputs.runs()["sub"].tolist()[:3] == ["01", "01", "02"]
-    assert outputs.runs("context", sub="sub-03", task="rest").shape == (30, 6)
+    assert outputs.runs("context", sub="sub-03", task="rest").shape == (30, 14)
     with pytest.raises(ManifoldError, match="There are: "):
         outputs.group("absent")
 
@@ -137,11 +137,14 @@ def test_a_second_viewing_agrees_as_far_as_its_time_course_was_made_to():
 def test_embeddings_of_ones_own_give_the_group_levels_figures(outputs, finished):
     runs, people = outputs.runs("context").groupby(["sub", "task"]), read(finished / "in/participants.tsv")
     people = people.loc[people.index.repeat(2)]
-    embeddings = WindowEmbeddings([rows[["c1", "c2"]] for _, rows in runs], people["participant_id"])
-    figures, row = embeddings.classify(people["group"], sites=people["site"]), outputs.group("classification").iloc[0]
+    states, both = (
+        WindowEmbeddings([rows.filter(regex=columns) for _, rows in runs], people["participant_id"])
+        for columns in (r"^c\d", r"^[ct]\d")
+    )
+    figures, row = both.classify(people["group"], sites=people["site"]), outputs.group("classification").iloc[0]
     assert figures[:6].tolist() == pytest.approx(row[figures.index[:6]].tolist(), rel=1e-5)
-    clustering = embeddings.clusters(cases=people["group"] == "patient")
-    np.testing.assert_allclose(clustering.centres, outputs.group("clusters")[["c1", "c2"]], atol=1e-4)
+    clustering = states.clusters(cases=people["group"] == "patient")
+    np.testing.assert_allclose(clustering.centres, outputs.group("clusters").filter(regex=r"^c\d"), atol=1e-4)
     scores = clustering.fractions[2] + 0.2 * np.random.default_rng(0).standard_normal(10)
     row = clustering.associations(scores[::-1]).set_index(["cluster", "test"]).loc[2, "fraction"]
     assert (row["statistic"], row["p"]) == pytest.approx(tuple(stats.pearsonr(clustering.fractions[2], scores)))

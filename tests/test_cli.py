@@ -85,7 +85,8 @@ def test_the_saved_settings_can_be_given_back(study, capsys):
 def test_sigterm_is_handled_as_a_containers_first_process_needs():
     code = (
         "import click, time; from bids_manifold.cli import exit_status; "
-        "exit_status(click.Command('wait', callback=lambda: (print(flush=True), time.sleep(60))), 'wait', [])"
+        "wait = lambda: (print(flush=True), [time.sleep(0.1) for _ in range(600)]); "  # A long sleep may miss it.
+        "exit_status(click.Command('wait', callback=wait), 'wait', [])"
     )
     with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.readline()

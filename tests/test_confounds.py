@@ -102,10 +102,10 @@ def test_measured_motion_is_adjusted_for_whatever_the_table_says(tmp_path, analy
         )
     describe(tmp_path, IS_PATIENT, mean_fd=PEOPLE // 2 / 100)
     assert analyse(tmp_path, "--where", "mean_fd<0.5") == 0
-    row = classified(tmp_path).loc["dsvae"]
-    assert row["participant_auc"] > 0.75
-    assert row["q"] > 0.05
-    assert f"adjusted for mean_fd: AUC {row['auc_adjusted']:.2f}" in first_screen(tmp_path)
+    table = classified(tmp_path)
+    assert table.loc["tangent", "participant_auc"] > 0.75
+    assert table["q"].min() > 0.05
+    assert f"adjusted for mean_fd: AUC {table.loc['dsvae', 'auc_adjusted']:.2f}" in first_screen(tmp_path)
     assert group(tmp_path, "runs")["mean_fd"].to_numpy() == pytest.approx(motion, rel=1e-4)
 
 

@@ -5,18 +5,18 @@ import json
 import numpy as np
 import pytest
 import torch
-from bids_manifold.models.context.moments_initialisation import initialise_moments
-from scipy import linalg
-from support import group, model_ids, read, result, run, source
+from support import group, model_ids, read, result, run, save, source
 
 import bids_manifold
 from bids_manifold.analyses.embeddings import distance_r2, reliability, wfnc_distances
 from bids_manifold.errors import DataError
-from bids_manifold.models.context.base import Widths, WindowBatch, WindowRows
+from bids_manifold.models.context.base import WindowBatch, WindowRows
+from bids_manifold.models.context.paper import Widths
 from bids_manifold.models.store import NETWORKS
 from bids_manifold.models.training import seeded
 from bids_manifold.training.context_fits import VARIANTS
 
+PAPERS = [variant for variant in VARIANTS if variant != "dsvae"]
 CONTEXT_ONLY = ("--stages", "context", "--preset", "quick")
 
 
@@ -33,15 +33,10 @@ def rows_of(samples, length=10):
 def small(variant, channels=6, noise=0.0):
     network, options = VARIANTS[variant]
     sizes = {"context_size": 2, "noise": noise} | ({"local_size": 3} if network == "dsvae" else {})
-    model = NETWORKS[network](channels, **sizes, **options, **Widths(1, 8, 4, 0.0)._asdict())
-    if variant == "dsvae":
-        initialise_moments(
-            model.encoder, rows_of(torch.randn(400, channels)), torch.arange(40) // 10, torch.arange(40) // 5, 0
-        )
-    return model
+    return NETWORKS[network](channels, **sizes, **options, **Widths(1, 8, 4, 0.0)._asdict())
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", PAPERS)
 @pytest.mark.parametrize("samples", [10, 32, 45])
 def test_every_variant_has_the_interface_and_every_parameter_learns(variant, samples):
     network, batch = small(variant), rows_of(torch.randn(4 * samples, 6), samples)[torch.arange(4)]
@@ -63,7 +58,7 @@ def test_only_the_dsvaes_locals_see_the_context(variant, depends):
     assert torch.equal(network.local(batch), before) != depends
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", PAPERS)
 def test_the_context_ignores_each_channels_offset_and_scale(variant):
     network, samples = small(variant).eval(), torch.randn(30, 6)
     assert torch.allclose(
@@ -71,8 +66,8 @@ def test_the_context_ignores_each_channels_offset_and_scale(variant):
     )
 
 
-def test_censored_samples_are_left_out_of_the_loss_and_of_the_moments():
-    network, values, kept = small("dsvae").eval(), torch.randn(4, 10, 6), torch.arange(10).expand(4, 10) != 3
+def test_censored_samples_are_left_out_of_the_loss():
+    network, values, kept = small("lvae").eval(), torch.randn(4, 10, 6), torch.arange(10).expand(4, 10) != 3
     spiked = values.clone()
     spiked[:, 3] += 30
     batches = [WindowBatch(*each) for each in [(values, kept), (spiked, kept), (spiked, kept | True)]]
@@ -80,7 +75,6 @@ def test_censored_samples_are_left_out_of_the_loss_and_of_the_moments():
         plain, censored, counted = (network(batch).mean().item() for batch in batches)
     assert censored == pytest.approx(plain, rel=0.1)
     assert counted > 10 * plain
-    assert torch.allclose(network.context(batches[0]), network.context(batches[1]), atol=1e-4)
 
 
 def test_noise_is_added_only_in_training():
@@ -93,33 +87,12 @@ def test_noise_is_added_only_in_training():
     assert losses[2, True] > 3 * losses[0, True]
 
 
-def test_the_moments_are_the_matrix_logarithm():
-    encoder, batch = small("dsvae").encoder, rows_of(torch.randn(10, 6))[torch.arange(1)]
-    projected = (batch.standardised()[0][0] @ encoder.projection).numpy()
-    expected = linalg.logm(np.eye(6) + projected.T @ projected / 10) * (np.sqrt(2) - (np.sqrt(2) - 1) * np.eye(6))
-    assert encoder.moments(batch)[0].numpy() == pytest.approx(expected[np.triu_indices(6)], abs=1e-5)
-
-
-def test_the_closed_form_prefers_a_weak_shared_state_to_individual_patterns():
-    people, channels, states = 12, 40, torch.arange(12 * 40) // 20 % 2
-    individual, shared = torch.randn(people, 3, channels), 0.7 * torch.randn(2, 1, channels)
-    mixing = torch.cat([individual.repeat_interleave(40, dim=0), shared[states]], dim=1)
-    windows = rows_of(
-        (torch.randn(len(states), 32, 4) @ mixing + torch.randn(len(states), 32, channels)).flatten(0, 1), 32
-    )
-    network = small("dsvae", channels)
-    initialise_moments(network.encoder, windows, torch.arange(len(states)) // 40, torch.arange(len(states)) // 20, 0)
-    context = network.embed(windows)
-    assert abs(np.corrcoef(context[:, 0], states)[0, 1]) > 0.8
-    assert torch.cat([context.mean(dim=0), context.std(dim=0)]).numpy() == pytest.approx([0, 0, 1, 1], abs=0.01)
-
-
 @pytest.mark.parametrize("held_out", [0, 5])
 def test_reliability_is_1_for_a_linear_map_and_not_above_0_for_noise(held_out):
     rng, people = np.random.default_rng(0), np.arange(400) // 20
     first, noise = rng.standard_normal((2, 400, 2))
-    assert reliability(first, first @ [[1, 2], [-3, 1]] + 5, people, people < held_out) == pytest.approx(1)
-    assert reliability(first, noise, people, people < held_out) < 0.02
+    assert reliability(first, first @ [[1, 2], [-3, 1]] + 5, people, people < held_out) == pytest.approx((1, 1))
+    assert max(reliability(first, noise, people, people < held_out)) < 0.02
     assert distance_r2(first, wfnc_distances(np.hstack([first, first])), people) == pytest.approx(1)
 
 
@@ -142,17 +115,12 @@ def test_several_variants_sizes_and_seeds_are_trained_and_compared(fresh, brief_
     assert len(list((fresh / "out/sub-01/func").glob("*desc-context*.tsv"))) == 16
     assert list(read(result(fresh, "contextLvaeC3N0p05Seed2"))) == ["onset", "duration", "c1", "c2", "c3"]
     models = {(name + noise, size) for name in ("dsvae", "lvae") for noise in ("", "_noise0.05") for size in (2, 3)}
-    for kind, column in (("reliability", "model"), ("geometry", "model"), ("seeds", "features")):
-        assert set(group(fresh, kind)[[column, "size"]].itertuples(index=False)) == models
-    assert set(group(fresh, "classification").query("features == 'wfnc_pca'")["size"]) == {2, 3}
+    for kind in ("reliability", "geometry"):
+        assert set(group(fresh, kind).query("part != 'traits'")[["model", "size"]].itertuples(index=False)) == models
+    with_traits = {(name, size + 2 * name.startswith("dsvae")) for name, size in models}
+    assert set(group(fresh, "seeds")[["features", "size"]].itertuples(index=False)) == with_traits
+    assert set(group(fresh, "classification").query("features == 'wfnc_pca'")["size"]) == {2, 3, 4, 5}
     assert "These embeddings are unreliable" in (fresh / "out/group.html").read_text()
-
-
-def test_each_seed_draws_its_own_participants(finished):
-    stage = json.loads((finished / "out/model/model.json").read_text())["stages"]["context"]
-    first, second = (set(fit["training"]["drawn"]) for fit in stage["fits"].values())
-    assert first != second
-    assert first | second <= set(stage["training"]["split"]["train"])
 
 
 def test_fits_can_be_shared_out_and_the_search_keeps_the_best_mean_validation_loss(fresh, brief_training, capsys):
@@ -174,22 +142,36 @@ def test_fits_can_be_shared_out_and_the_search_keeps_the_best_mean_validation_lo
     assert (best["kept"], best["validation_loss"]) == (True, pytest.approx(np.mean(losses)))
 
 
-def test_labels_never_reach_a_fit(fresh, finished):
-    (fresh / "in/participants.tsv").unlink()
+def test_the_site_reaches_a_fit_and_no_other_column_does(fresh, finished):
+    table = read(fresh / "in/participants.tsv")
+    save(table.assign(age=range(10)).drop(columns="group"), fresh / "in/participants.tsv")
     assert run(fresh, "train", *CONTEXT_ONLY) == 0
     assert model_ids(fresh)["context"] == model_ids(finished)["context"]
+    save(
+        table.assign(site=table["site"][::-1].to_numpy()[[5, *range(1, 5), 0, *range(6, 10)]]),
+        fresh / "in/participants.tsv",
+    )
+    assert run(fresh, "train", *CONTEXT_ONLY, "--overwrite") == 0
+    assert model_ids(fresh)["context"] != model_ids(finished)["context"]
 
 
 def test_the_api_embeds_as_the_command_does_and_decodes(finished):
     model, series = bids_manifold.load_model(finished / "out"), read(source(finished))
     embedding, written = model.embed(series, tr=2), read(result(finished, "context"))
-    assert embedding.context == pytest.approx(written[["c1", "c2"]].to_numpy(), abs=1e-4)
-    assert (embedding.onsets.tolist(), embedding.local.shape) == (written["onset"].tolist(), (30, 32, 4))
+    assert list(written) == ["onset", "duration", *(f"c{number}" for number in range(1, 9)), "t1", "t2"]
+    assert np.hstack([embedding.context, embedding.traits]) == pytest.approx(written.to_numpy()[:, 2:], abs=1e-4)
+    onsets, _, local = embedding
+    assert (onsets.tolist(), local.shape) == (written["onset"].tolist(), (30, 32, 4))
     assert not np.allclose(model.embed(series, 2, fit=model.fits[1]).context, embedding.context)
 
     window = read(result(finished, "regions")).to_numpy()[:32, 1:]
-    decoded = model.decode_context(embedding.context[0], embedding.local[0])[0]
-    assert np.corrcoef(decoded.ravel(), ((window - window.mean(axis=0)) / window.std(axis=0)).ravel())[0, 1] > 0.4
-    assert np.array_equal(model.decode_context([[1, 0]] * 3), model.decode_context([[1, 0]] * 3))
+    for traits in ((), embedding.traits[0]):
+        decoded = model.decode_context(embedding.context[0], embedding.local[0], traits=traits)[0]
+        assert np.corrcoef(decoded.ravel(), (window - window.mean(axis=0)).ravel())[0, 1] > 0.5
+    draws = model.decode_context([[1, 0]] * 50)
+    assert np.array_equal(draws, model.decode_context([[1] + [0] * 7] * 50, traits=[0, 0]))
+    assert draws.std() == pytest.approx(1, abs=0.25)
+    with pytest.raises(DataError, match="A context has 8 dimensions"):
+        model.decode_context([0] * 9)
     with pytest.raises(DataError, match="frames × 40"):
         model.embed(series.T, 2)

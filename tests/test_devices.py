@@ -15,7 +15,7 @@ from support import read, run, source
 from bids_manifold import load_model
 from bids_manifold.errors import UsageError
 from bids_manifold.models import device_check, training
-from bids_manifold.models.dense import DenseVAE
+from bids_manifold.models.dense import ScoreVAE
 from bids_manifold.models.devices import largest_batch, read_ahead
 from bids_manifold.models.store import Model
 from bids_manifold.models.training import Recipe, fit, seeded
@@ -126,14 +126,15 @@ def test_the_next_item_is_read_meanwhile_and_an_error_stays_with_its_item():
     assert [(item, result()) for item, result in reads] == [(2, 1)]
 
 
-def test_a_fit_that_is_stopped_ends_as_one_that_is_not(tmp_path, monkeypatch):
+@pytest.mark.parametrize("schedule", [{"final_rate": 0.1}, {"one_cycle": True, "keeps_last": True}])
+def test_a_fit_that_is_stopped_ends_as_one_that_is_not(tmp_path, monkeypatch, schedule):
     monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", 0)
 
     def train(on_epoch, saved=None):
         with seeded(0):
-            network, frames = DenseVAE(20, 4), torch.randn(300, 20)
-            curve = fit(network, frames[:200], frames[200:], Recipe(1e-3, 32, 6, final_rate=0.1), on_epoch, saved)
-        return curve, network.encoder_hidden.weight.tolist()
+            network, frames = ScoreVAE(20, 4, [8]), torch.randn(300, 20)
+            curve = fit(network, frames[:200], frames[200:], Recipe(1e-3, 32, 6, **schedule), on_epoch, saved)
+        return curve, network.encoder[0].weight.tolist()
 
     def stop():
         raise KeyboardInterrupt
@@ -211,7 +212,7 @@ def test_the_device_check_fails_a_faulty_device_for_that_fault_alone(monkeypatch
     monkeypatch.setattr(device_check, "checks", lambda device, frames: checks(device, 1))
     assert device_check.main("cpu:1") == 1
     lines = capsys.readouterr().out.splitlines()
-    words, count = ("difference from the CPU", 5) if fault == "imprecise" else ("difference between two fits", 4)
+    words, count = ("difference from the CPU", 6) if fault == "imprecise" else ("difference between two fits", 5)
     failed = [line for line in lines if line.startswith("FAILED")]
     assert failed == [line for line in lines if words in line]
     assert len(failed) == count

@@ -46,7 +46,7 @@ def test_a_frame_encoder_falls_back_on_its_closed_form_with_a_warning(fresh, mon
 
 
 def test_a_fit_that_learnt_nothing_is_no_model(fresh, monkeypatch, capsys):
-    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], closed_form_recipe=Recipe(1e30, 8, 2, 3)))
+    monkeypatch.setitem(PRESETS, "quick", replace(PRESETS["quick"], covariance_recipe=Recipe(1e30, 8, 2, 3)))
     assert run(fresh, "train", "--stages", "context", "--context-seeds", 1, *FEW) == 65
     assert "before it had learnt anything" in capsys.readouterr().err
     assert not (fresh / "out/model").exists()

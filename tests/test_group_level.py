@@ -28,7 +28,10 @@ def test_every_analysis_has_its_rows(finished):
     assert group(finished, "occupancy").groupby(["participant_id", "task"])["fraction"].sum().tolist() == pytest.approx(
         [1] * 20, abs=1e-5
     )
-    assert re.findall(r"<p>([^<]*): left out", (finished / "out/group.html").read_text()) == ["Associations"]
+    assert re.findall(r"<p>([^<]*): left out", (finished / "out/group.html").read_text()) == [
+        "Associations",
+        "Subtypes, Subtype associations",
+    ]
 
 
 def test_missing_stale_and_withdrawn_runs_are_listed_and_the_folder_replaced(study):
@@ -81,6 +84,9 @@ def test_sessions_and_runs_shorter_than_a_window_take_part_where_they_can(study)
         "reliability",
         "geometry",
         "clusters",
+        "states",
+        "traits",
+        "subtypes",
     }
     assert set(read(study / "out/group/task-rest_desc-mean_timeseries.tsv")["n_participants"]) == {9, 10}
 

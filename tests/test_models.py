@@ -1,16 +1,21 @@
+import json
+
+import manifolds
 import numpy as np
 import pytest
 import torch
-from bids_manifold.models.convolutional_initialisation import initialise_convolutional
 from sklearn.decomposition import PCA, FastICA, TruncatedSVD
 from sklearn.linear_model import LinearRegression
+from support import first_screen, group, run
 
+from bids_manifold.analyses.reconstruction import spatial_r2
 from bids_manifold.cortex.grid import build_grid
-from bids_manifold.models import training
-from bids_manifold.models.closed_form import LinearCoder, initialise_kaiming
+from bids_manifold.models.closed_form import LinearCoder, regional_closed_form
 from bids_manifold.models.convolutional import ConvolutionalVAE
-from bids_manifold.models.dense import DenseVAE, initialise_dense
+from bids_manifold.models.dense import DenseVAE
+from bids_manifold.models.metadata import kept_epoch
 from bids_manifold.models.spool import FrameSpool
+from bids_manifold.models.surface_closed_form import surface_closed_form
 from bids_manifold.models.training import Recipe, fit, seeded
 from bids_manifold.training.reconstruction import fit_baselines
 
@@ -26,40 +31,65 @@ def assert_every_parameter_learns(network, batch):
     assert [name for name, parameter in network.named_parameters() if not parameter.grad.any()] == []
 
 
-def test_the_dense_closed_form_is_pca():
+def r2(coder, frames):
+    return spatial_r2(coder.reconstructions(coder.means(frames)).numpy(), frames.numpy())
+
+
+def test_the_network_starts_as_pca_and_then_every_parameter_learns():
     frames = torch.randn(2000, 30) * torch.linspace(2, 0.2, 30)
     frames -= frames.mean(dim=0)
-    network = DenseVAE(30, 8)
-    initialise_dense(network, frames, frames[:0])
-    pca, latents = PCA(8).fit(frames), network.means(frames)
-    assert network.reconstructions(latents).numpy() == pytest.approx(
-        pca.inverse_transform(pca.transform(frames)), abs=0.02
-    )
-    assert np.cov(latents.T) == pytest.approx(np.eye(8), abs=0.01)
-    assert_every_parameter_learns(network, frames)
+    solution, pca = regional_closed_form(frames, frames[:0], 30), PCA(8).fit(frames)
+    for coder in (LinearCoder.of(solution, 8), network := DenseVAE.of(solution, 8)):
+        latents = coder.means(frames)
+        expected = pca.inverse_transform(pca.transform(frames))
+        assert coder.reconstructions(latents).numpy() == pytest.approx(expected, abs=0.02)
+        assert np.cov(latents.T) == pytest.approx(np.eye(8), abs=0.01)
+    # The last layers start at 0, so the others get a gradient from the second step on.
+    fit(network.core, scores := network.scores(frames), scores, Recipe(1e-3, 64, 1, 1, keeps_last=True), lambda: None)
+    assert_every_parameter_learns(network.core, scores)
 
 
 def test_directions_that_training_barely_spans_do_not_explode():
-    network, others = DenseVAE(30, 20), torch.randn(500, 30)
-    initialise_dense(network, torch.randn(500, 5) @ torch.randn(5, 30) + 1e-3 * torch.randn(500, 30), others[:200])
-    assert network.means(others[200:]).std(dim=0).max() < 1.5
+    seen, others = torch.randn(500, 5) @ torch.randn(5, 30) + 1e-3 * torch.randn(500, 30), torch.randn(500, 30)
+    linear = LinearCoder.of(regional_closed_form(seen, others[:200], 30), 20)
+    assert linear.means(others[200:]).std(dim=0).max() < 1.5
 
 
-def test_the_convolutional_closed_form_is_linear_and_reconstructs_unseen_frames():
-    grid, network = build_grid(), ConvolutionalVAE(59412, 32)
-    network.with_grid(grid._asdict())
-    smooth_images = torch.nn.functional.interpolate(torch.randn(5, 2, 6, 6), size=192, mode="bicubic")
-    frames = torch.randn(48, 5) @ smooth_images.flatten(1)[:, grid.vertex_pixel]
-    linear = LinearCoder.of(initialise_convolutional(network, frames[:40], frames[40:44]))
+def test_on_the_surface_the_closed_form_reconstructs_unseen_frames_and_steps_find_a_moving_pattern():
+    grid = build_grid()
+    places = (grid.vertex_pixel // 192 % 192 * np.pi / 96).astype(np.float32)
+    seen, unseen = torch.tensor(manifolds.travelling_bump(places, 180, np.random.default_rng(0))).split(160)
+    solution = surface_closed_form(seen[::4], seen[1:5], 32, grid._asdict())
+    assert r2(LinearCoder.of(solution, 32), unseen) > 0.85
 
-    unseen = frames[44:]
-    latents = network.means(unseen)
-    assert (network.reconstructions(latents) - unseen).var() < 0.02 * unseen.var()
-    assert torch.allclose(network.means(unseen[:2] - unseen[2:]), latents[:2] - latents[2:], atol=0.02)
-    assert torch.allclose(linear.means(unseen), latents, atol=0.02)
-    assert (linear.reconstructions(latents) - network.reconstructions(latents)).var() < 1e-4 * unseen.var()
-    assert torch.allclose(network.encode(unseen)[0], latents, atol=1e-4)
-    assert_every_parameter_learns(network, unseen)
+    linear, network = LinearCoder.of(solution, 2), DenseVAE.of(solution, 2)
+    assert torch.allclose(linear.means(unseen), network.means(unseen), atol=1e-3)
+    fit(network.core, scores := network.scores(seen), scores, Recipe(3e-3, 64, 2, 200, one_cycle=True), lambda: None)
+    assert r2(network, unseen) > r2(linear, unseen) + 0.3
+
+
+@pytest.mark.parametrize(
+    ("options", "kept"),
+    [
+        (("--latent-size", 2), "vae"),
+        (("--latent-size", 30), "linear"),
+        (("--latent-size", 30, "--frame-model", "vae"), "vae"),
+    ],
+)
+def test_auto_keeps_the_network_only_where_it_finds_a_curve(tmp_path, options, kept):
+    manifolds.ring(tmp_path / "in", participants=5, frames=400)
+    options += ("--preset", "quick", "--stages", "frames", "--clean", "none", "--analyses", "reconstruction")
+    assert run(tmp_path, "all", *options) == 0
+    assert list(json.loads((tmp_path / "out/model/model.json").read_text())["stages"]["frames"]["fits"]) == [kept]
+    scores = group(tmp_path, "reconstruction").query("task == 'rest'").set_index("model")["r2"]
+    assert list(scores.index) == [kept, "pca", "ica", "null"]
+    assert (scores[kept] - scores["pca"] > 0.2) == (options[1] == 2)
+    assert ("for the VAE" in first_screen(tmp_path)) == (kept == "vae")
+
+
+def test_every_parameter_of_the_published_network_learns():
+    network = ConvolutionalVAE(59412, 4).with_grid(build_grid()._asdict()).with_kaiming_weights()
+    assert_every_parameter_learns(network, torch.randn(2, 59412))
 
 
 class Constant(torch.nn.Module):
@@ -78,25 +108,11 @@ def test_training_keeps_the_weights_that_validate_best_and_runs_out_of_patience(
     assert len(curve) == 14
 
 
-def test_a_fit_that_is_killed_and_resumed_ends_where_an_undisturbed_one_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", 0)
-    frames, epochs = torch.randn(50, 6), []
-
-    def trained(saved, on_epoch):
-        with seeded(1):
-            network = DenseVAE(6, 2)
-            return fit(network, frames, frames[:9], Recipe(0.01, 8, 6, final_rate=0.1), on_epoch, saved), network
-
-    def killed():
-        epochs.append(None)
-        if len(epochs) == 3:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        trained(tmp_path / "state", killed)
-    (curve, network), (expected, undisturbed) = trained(tmp_path / "state", killed), trained(None, lambda: None)
-    assert (curve, len(epochs)) == (expected, 6)
-    assert all(map(torch.equal, network.parameters(), undisturbed.parameters(), strict=True))
+def test_a_fit_that_keeps_its_last_weights_ignores_the_validation():
+    network = Constant()
+    curve = fit(network, torch.full((8,), 5.0), torch.ones(8), Recipe(0.1, 8, 30, keeps_last=True), lambda: None)
+    assert network.value.item() > 2.5
+    assert kept_epoch(curve)["epoch"] == 30
 
 
 def test_the_spool_gives_back_its_frames(tmp_path):
@@ -125,8 +141,7 @@ def test_the_baselines_reconstruct_as_scikit_learns_do(frames, features):
 
 def test_the_fast_encoder_is_as_exact_as_the_layers():
     with seeded(0):
-        network, frames = ConvolutionalVAE(500, 8), torch.randn(27, 500)
-        initialise_kaiming(network)
+        network, frames = ConvolutionalVAE(500, 8).with_kaiming_weights(), torch.randn(27, 500)
         network.pixel_source.random_(500)
         for name, parameter in network.named_parameters():
             parameter.data += 0.1 * torch.randn_like(parameter) * name.endswith("bias")

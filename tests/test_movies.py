@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.ndimage import gaussian_filter1d
-from support import group, read, run, save, source
+from support import first_screen, group, read, run, save, source
 
 from bids_manifold.inputs.hcp_movies import CLIPS
 
@@ -176,5 +176,12 @@ def test_reconstruction_leaves_out_those_trained_on_and_carries_the_models_test_
         save(read(source(fresh, f"{number:02}"))[::-1], source(fresh, f"{number:02}"))
     assert run(fresh, "all", "--model", finished / "out/model", "--task-id", "rest", *FRAMES_ONLY) == 0
     table = group(fresh, "reconstruction").set_index(["task", "model"])
-    assert (table.loc[("rest", "vae"), "n_participants"], table.loc[("model-test", "vae"), "n_participants"]) == (10, 1)
-    assert table.loc[("rest", "null"), "p_vs_vae"] < 0.001
+    assert table.xs("linear", level="model")["n_participants"].to_dict() == {"model-test": 1, "rest": 10}
+    assert table.loc[("rest", "null"), "p_vs_linear"] < 0.001
+    # The linear model of regions is PCA, so nothing is tested against it, and no row or test names a VAE.
+    assert table.drop("null", level="model")["p_vs_linear"].isna().all() and table["p_vs_vae"].isna().all()
+    assert set(group(fresh, "tests").query("analysis == 'reconstruction'")["contrast"]) <= {
+        "linear - null, rest",
+        "model-test - rest",
+    }
+    assert "for the linear model" in first_screen(fresh) and "VAE" not in first_screen(fresh)

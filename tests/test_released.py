@@ -1,8 +1,9 @@
-"""What the first release stored still opens, and its model gives the numbers that it gave.
+"""What each release stored still opens, and its model gives the numbers that it gave.
 
 golden/released-0.1.0.tar.xz holds a simulated study of eight people, each with two runs of rest and two of a movie, and
 the outputs of `all --preset quick` at that release. To keep it small, its pages and figures are cut to their
-first 1,024 bytes.
+first 1,024 bytes. golden/released-0.2.0.tar.xz holds that release's outputs for the runs of rest, and what its model
+decoded.
 """
 
 import shutil
@@ -60,3 +61,43 @@ def test_its_analysis_applies_with_its_nuisance_and_knows_its_people_when_export
     assert group(other, "predictions")["seen_before"].all()
     assert "nothing was tested" in first_screen(other)
     assert '"nuisance": [\n      "iq"' in (other / "out/group/desc-runs_stats.json").read_text()
+
+
+@pytest.fixture
+def second_release(released):
+    shutil.rmtree(released / "out")
+    shutil.unpack_archive(GOLDEN / "released-0.2.0.tar.xz", released, filter="data")
+    return released
+
+
+def test_the_second_releases_networks_encode_and_decode_as_they_did(second_release):
+    model, expected = load_model(second_release / "out"), np.load(second_release / "decoded.npz")
+    path = next(second_release.glob("in/sub-3/func/*rest_run-2*.tsv"))
+    embedding = model.embed(path)
+    found = {
+        "local": embedding.local[:2],
+        "again": model.decode_context(embedding.context[:2], embedding.local[:2]),
+        "drawn": model.decode_context([1.5, 0]),
+        "maps": model.decode(model.encode(path)[:2]),
+    }
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], atol=2e-3, err_msg=name)
+    assert embedding.traits.shape == (len(embedding.onsets), 0)
+
+
+def test_its_tables_come_out_the_same_and_its_model_is_called_what_it_is(second_release, capsys):
+    kinds = "classification", "clusters", "reliability", "reconstruction"
+    before, contexts = (
+        {kind: group(second_release, kind) for kind in kinds},
+        load_outputs(second_release / "out").runs("context"),
+    )
+    assert run(second_release, "group", "--task-id", "rest", "--nuisance", "iq") == 0
+    for kind, table in before.items():
+        pd.testing.assert_frame_equal(group(second_release, kind)[table.columns], table, atol=1e-4)
+    page = (second_release / "out/group.html").read_text()
+    assert "set in closed form" in page and "It needs traits" in page
+
+    assert run(second_release, "participant", "--task-id", "rest") == 0
+    pd.testing.assert_frame_equal(load_outputs(second_release / "out").runs("context"), contexts, atol=1e-3)
+    assert run(second_release, "participant", "--trait-size", 2) == 64
+    assert "was trained with --trait-size 0, not 2" in capsys.readouterr().err

@@ -93,7 +93,7 @@ def test_the_findings_come_first_with_what_undermines_them(opened, odd):
         ("Decoding", "tests", "analysis == 'decoding'", "p = {p:.3f}"),
         ("Identification", "identification", "index >= 0", "{accuracy:.0%}"),
         ("Classification", "classification", "p > 0", "AUC {auc_adjusted:.2f}, 95% interval {ci_low:.2f}"),
-        ("Reliability", "reliability", "index == 0", "R² of {r2:.2f}"),
+        ("Reliability", "reliability", "index == 0", "R² is {r2_weighted:.2f} for the states"),
         ("Geometry", "geometry", "index == 0", "{distance_r2:.0%}"),
         ("Clusters", "clusters", "cluster == cluster.max()", "{cluster:.0f} clusters"),
     ],
@@ -157,7 +157,8 @@ def test_every_figure_and_table_that_is_linked_is_there_and_keeps_labels_as_text
 def test_the_methods_say_what_was_done(odd, finished):
     methods, usual = ((each / "out/group.html").read_text().partition("<h2>Methods")[2] for each in (odd, finished))
     assert "filtered to 0.01–0.1 Hz" in methods
-    assert "Kim JH, Zhang Y" in methods
+    assert "a linear encoder (probabilistic PCA)" in usual and "did not beat it" in usual
+    assert "Geenjaar E, Kim D" in methods and "Kim JH, Zhang Y" not in usual
     for words in ("less than 2 minutes were excluded", "1.0% were censored"):
         assert (words in methods, words in usual) == (True, False)
     assert "confounds" not in methods.partition("</section>")[0]

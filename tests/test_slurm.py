@@ -72,6 +72,7 @@ def test_a_failed_task_is_reported_and_only_it_is_submitted_again(study, finishe
 def test_the_levels_wait_for_each_other_and_get_their_resources(fresh, submitted, templateflow_home):
     (fresh / "my image.sif").touch()
     options = "--slurm-gpus 1 --slurm-mem 8G --slurm-tasks 4 --nprocs 3 --slurm-option hold account=lab --search"
+    options += " --context-model dsvae_gru"
     assert (
         run(
             fresh,

@@ -31,7 +31,9 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in (folder / "out/group").glob("*.tsv")}
 
 
-@pytest.mark.parametrize("name", [name for name in STEPS if name not in ("explorer", "associations")])
+@pytest.mark.parametrize(
+    "name", [name for name in STEPS if name not in ("explorer", "associations", "subtypes", "subtype_associations")]
+)
 def test_a_step_alone_gives_the_tables_of_a_full_run(study, finished, computed, name):
     for path in ("group", ".steps"):
         shutil.rmtree(study / "out" / path)
@@ -66,7 +68,15 @@ def test_a_rerun_redoes_only_the_steps_whose_settings_or_inputs_changed(study, f
     table = read(study / "in/participants.tsv")
     save(table.assign(age=range(20, 30)), study / "in/participants.tsv")
     assert run(study, "group", "--clusters", 2) == 0
-    assert set(computed) == {"classification", "clusters", "associations", "explorer"}
+    assert set(computed) == {
+        "classification",
+        "clusters",
+        "associations",
+        "explorer",
+        "traits",
+        "subtypes",
+        "subtype_associations",
+    }
     assert run(study, "group", "--clusters", 2, "--analyses", "associations", "--analysis-label", "alone") == 0
     assert read(study / "out/group-alone/desc-associations_stats.tsv").equals(group(study, "associations"))
 

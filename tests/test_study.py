@@ -57,7 +57,7 @@ def test_planted_states_and_their_link_with_a_score_come_back(cohort):
     matrix = read(cohort / f"out/group/cluster-{third.idxmax()}_desc-connectivity_relmat.tsv").to_numpy()
     together = NETWORKS[:, :, None] == NETWORKS[:, None]
     assert np.corrcoef(matrix.ravel(), (together[2] - together.mean(axis=0)).ravel())[0, 1] > 0.9
-    assert group(cohort, "reliability")["r2"].item() > 0.95
+    assert group(cohort, "reliability").set_index("part").loc["states", "r2_weighted"] > 0.95
     assert group(cohort, "classification").set_index("features").loc["dsvae", "q"] < 0.01
 
 

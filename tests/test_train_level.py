@@ -80,7 +80,7 @@ def test_a_finished_fit_is_reused_unless_a_setting_that_shapes_it_changes(fresh,
         return "finished earlier" in capsys.readouterr().err
 
     assert not is_reused()
-    assert is_reused("--context-size", 2, 3)
+    assert is_reused("--context-size", 8, 3)
     assert not is_reused("--step", 16)
     assert not is_reused("--band", 0.02, 0.1)
 
@@ -127,8 +127,8 @@ def test_changing_one_stage_recomputes_only_that_stage(study, stages, brief_trai
     assert "Run train once" in capsys.readouterr().err
     assert run(study, "participant", "--participant-label", "01") == 0
     kinds = {name.partition("desc-")[2].partition("_")[0] for name in changed(before, snapshot(study / "out"))}
-    assert kinds == {"", "context", "contextDsvaeC2L4Seed1337", "contextDsvaeC3L4Seed1337", "overview", "quality"}
-    assert list(read(result(study, "context"))) == ["onset", "duration", "c1", "c2", "c3"]
+    assert kinds == {"", "context", "contextDsvaeC8T2L4Seed1337", "contextDsvaeC3T2L4Seed1337", "overview", "quality"}
+    assert list(read(result(study, "context"))) == ["onset", "duration", "c1", "c2", "c3", "t1", "t2"]
     assert read(result(study, "quality"))["reconstruction_r2"].item() > 0.9
 
 
@@ -152,7 +152,7 @@ def test_a_damaged_or_newer_model_is_refused(study, capsys):
     weights.write_bytes(weights.read_bytes()[:-4])
     assert run(study, "participant") == 65
     assert "frames.safetensors" in capsys.readouterr().err
-    description.write_text(description.read_text().replace('"format_version": 2', '"format_version": 3'))
+    description.write_text(description.read_text().replace('"format_version": 3', '"format_version": 4'))
     assert run(study, "participant") == 65
     assert "newer format" in capsys.readouterr().err
 
@@ -201,4 +201,4 @@ def test_relatives_share_a_role_and_the_sample_is_bounded(finished):
     sample = draw_sample(dataset.runs, roles, limit=7, seed=0)
     assert [len({run.participant for run in runs}) for runs in sample.runs.values()] == [6, 1, 1]
     assert {run.participant for run in sample.roles}.isdisjoint(sample.test)
-    assert list(sample.parts("train", load(finished / "in"))) == [("train", slice(None))]
+    assert list(sample.parts(sample.runs["train"][0], load(finished / "in"))) == [("train", slice(None))]

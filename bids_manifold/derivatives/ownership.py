@@ -20,15 +20,15 @@ _STIMULUS = r"(all|rest|(ses-[^_]+_)?task-[^_]+(_[a-z]+-[^_]+)*)"
 _SECTIONS = (
     "data|model|reconstruction|mean-trajectories|dimensionality|components|consistency|engagement|transitions|"
     "speed-in-clips|test-retest|maps|overlap|decoding|identification|classification|reliability|geometry|clusters|"
-    "associations"
+    "associations|states|subtypes|subtype-associations"
 )
 _TABLES = (
     "dimensionality|variance|reconstruction|(clip)?consistency|engagement|transitions|boundaries|retest|map|path|runs|"
     "overlap|decoding|identification|tests|classification|predictions|clusters|seeds|reliability|geometry|excluded|"
-    "clustercounts|switches|associations|occupancy"
+    "clustercounts|switches|associations|occupancy|stationarity|traits|subtypes|subtypemembers|subtypeassociations"
 )
 _GROUP_NAMES = re.compile(
-    rf"(desc-({_TABLES})_stats|cluster-\d+_desc-connectivity_relmat"
+    rf"(desc-({_TABLES})_stats|(cluster|subtype)-\d+_desc-connectivity_relmat"
     rf"|{_STIMULUS}_desc-(mean_timeseries|covariance_stats|components_stats))\.(tsv|json)"
     rf"|{_STIMULUS}_desc-components_boldmap\.(dscalar\.nii|json)"
     rf"|fitted\.(safetensors|json)|figures/({_SECTIONS})-\d+\.svg"

@@ -14,7 +14,7 @@ from bids_manifold.models.closed_form import ProbabilisticPCA
 from bids_manifold.models.frames import KL_WEIGHT, FrameCoder, FrameVAE
 from bids_manifold.models.training import Rows
 
-HIDDEN = [256, 256]
+HIDDEN = [128, 128, 128]
 _FEWEST_COMPONENTS = 256
 
 

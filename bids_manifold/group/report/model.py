@@ -80,8 +80,8 @@ def _context_paragraphs(stage: Stage) -> Iterator[str]:
         yield (
             "In dsvae, the states (c1…) are how a person's connectivity changes over time, and the traits (t1…) how "
             "people differ. Each part is in order of importance. In training, the decoder was told each window's "
-            f"participant and its site and TR, of which there were {counted(stage.training['sites'], 'combination')}. "
-            "Encoding needs neither."
+            f"participant and its site and TR ({counted(stage.training['sites'], 'combination')}). Encoding needs "
+            "neither."
         )
 
 

@@ -129,7 +129,8 @@ def _warnings(table: pd.DataFrame, means: pd.Series) -> Iterator[str]:
 
 
 def _listed(means: pd.Series) -> str:
-    return ", ".join(f"{r2:.3f} for {'the ' * (model not in _BASELINES)}{_NAMES[model]}" for model, r2 in means.items())
+    *first, last = (f"{r2:.3f} for {'the ' * (model not in _BASELINES)}{_NAMES[model]}" for model, r2 in means.items())
+    return f"{', '.join(first)} and {last}"
 
 
 def _section(table: pd.DataFrame, tests: pd.DataFrame, is_pca: bool, is_surface: bool) -> Section:
@@ -138,7 +139,7 @@ def _section(table: pd.DataFrame, tests: pd.DataFrame, is_pca: bool, is_surface:
     scores = _listed(means["r2"].drop(_BASELINES) if is_pca else means["r2"])
     text = f"In participants whom the frame encoder was not trained on, r² averaged over the tasks is {scores}."
     if is_pca:
-        text += " The frame encoder is PCA, scaled."
+        text += " For regions, the closed form is PCA itself."
     if is_surface and means["r2_unsmoothed"].notna().all():
         text += f" That is against smoothed frames. Against unsmoothed ones it is {_listed(means['r2_unsmoothed'])}."
     paragraphs, folded = [text], {"The table": table} | ({"Tests": tests} if len(tests) else {})

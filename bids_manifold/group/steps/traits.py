@@ -12,6 +12,7 @@ from bids_manifold.group.cohort import Exclusions, Phenotypes, WindowFeatures
 from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
 
 _MOST_SITE_SHARE = 0.25
+_LEAST_UNSEEN_SD = 0.8
 
 TRAITS = Table(
     "traits",
@@ -19,9 +20,10 @@ TRAITS = Table(
     {
         "trait": "The trait, from the most important.",
         "sd": "Its SD over participants' means.",
+        "sd_unseen": "That SD in participants whom the model was not fitted to.",
         "person_share": "Share of its variance over windows that lies between participants.",
         "site_share": "Share of its variance over participants that lies between sites, less what chance gives.",
-        "site_share_unseen": "The same in participants whom the model was not fitted to.",
+        "site_share_unseen": "That share in participants whom the model was not fitted to.",
         "motion_r": "Spearman's correlation with participants' mean framewise displacement.",
     },
 )
@@ -44,6 +46,7 @@ def traits(windows: WindowFeatures, phenotypes: Phenotypes, exclusions: Exclusio
         {
             "trait": context_columns(0, values.shape[1]),
             "sd": means.std().to_numpy(),
+            "sd_unseen": unseen.std().to_numpy(),
             "person_share": share_between(values, people[run]),
             "site_share": share_between(means.to_numpy(), means.index.get_level_values(1).to_numpy()),
             "site_share_unseen": share_between(unseen.to_numpy(), unseen.index.get_level_values(1).to_numpy()),
@@ -64,6 +67,11 @@ def _section(table: pd.DataFrame) -> Section:
                 f"{table[column].mean():.0%} of a trait's variance on average, and at most {table[column].max():.0%}"
             )
             paragraphs.append(f"Among {who}, the site and TR explain {shares}.")
+    if (ratio := (table["sd_unseen"] / table["sd"]).median()) < _LEAST_UNSEEN_SD:
+        paragraphs.append(
+            f"In participants whom the model was not fitted to, a trait's SD is typically {ratio:.0%} of that in all. "
+            "The model has learnt some of what is particular to each of the others, so compare the two sets with care."
+        )
     if sited := abbreviated(table.loc[table["site_share"] > _MOST_SITE_SHARE, "trait"]):
         warnings.append(
             f"The site and TR explain over {_MOST_SITE_SHARE:.0%} of the variance of {sited}, so subtypes may be "

@@ -24,7 +24,8 @@ _PRIOR_SECONDS = 500
 _PRIOR_PEOPLE = 5
 # The states of a window explain one that begins up to this share of its length earlier or later.
 _REACH = 0.75
-_MOMENTS_SD = 0.1
+# The encoders' input has this typical length, however many channels there are, so that one weight decay serves all.
+_MOMENTS_LENGTH = 3.8
 _RIDGE = 1e-4
 
 
@@ -150,7 +151,7 @@ class Examples:
         if not basis:
             large_sites = _means(by_visit, site_of_visit)[site_of_visit.bincount() >= _PRIOR_PEOPLE]
             site_axes = torch.linalg.qr((large_sites[1:] - large_sites[:1]).T)[0]
-            gain = _MOMENTS_SD / moments.var(dim=0, correction=0).mean().sqrt().clamp(min=1e-3)
+            gain = _MOMENTS_LENGTH / moments.var(dim=0, correction=0).sum().sqrt().clamp(min=1e-3)
             basis = Basis(projection, deviations, by_visit.mean(dim=0), gain, site_axes)
         self.basis = basis
         self._moments, self._by_visit = (each.sub_(basis.centre).mul_(basis.gain) for each in (moments, by_visit))
