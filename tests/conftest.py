@@ -61,7 +61,7 @@ def templateflow_home(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def blank_figures(request, monkeypatch):
-    """Rendering takes most of a small group level's time. Figures are still built, and shared fixtures render theirs."""
-    if request.module.__name__ not in ("test_demo", "test_ownership", "test_reports"):
+    """Rendering takes most of a small group level's time. Figures are still built, and fixtures render theirs."""
+    if request.module.__name__ not in ("test_blemishes", "test_demo", "test_ownership", "test_reports", "test_steps"):
         Image.new("RGB", (1, 1)).save(png := io.BytesIO(), "png")
         monkeypatch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else b"<svg/>")

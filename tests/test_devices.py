@@ -207,7 +207,8 @@ def test_the_device_check_fails_a_faulty_device_for_that_fault_alone(monkeypatch
     if fault == "imprecise":
         monkeypatch.setattr(torch.nn.Module, "to", move_imprecisely)
     else:
-        monkeypatch.setattr(torch.optim.Adam, "step", step_unrepeatably)
+        for kind in (torch.optim.AdamW, torch.optim.Adam):
+            monkeypatch.setattr(kind, "step", step_unrepeatably)
     checks = device_check.checks
     monkeypatch.setattr(device_check, "checks", lambda device, frames: checks(device, 1))
     assert device_check.main("cpu:1") == 1
