@@ -205,7 +205,7 @@ class _FitSettings(_StageSettings):
     trait_size: tuple[int, ...] = _setting(
         (),
         _MODEL,
-        "Dimensions of dsvae's traits. Default: one for every four participants who train it, from 2 to 64.",
+        "Dimensions of dsvae's traits. Default: one for every four participants who train it, from 2 to 32.",
         "N",
         limits=(0, 64),
     )

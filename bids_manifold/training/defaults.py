@@ -6,7 +6,7 @@ from bids_manifold.settings import ModelSettings
 _PAPERS_SEEDS = (1337, 1212, 9999, 42)
 # People span fewer dimensions than there are people, and the later ones would come out differently every time.
 _PEOPLE_PER_TRAIT = 4
-_FEWEST_TRAITS, _MOST_TRAITS = 2, 64
+_FEWEST_TRAITS, _MOST_TRAITS = 2, 32
 
 
 def with_preset[SettingsType: ModelSettings](settings: SettingsType, participants: int = 0) -> SettingsType:

@@ -108,7 +108,7 @@ def _context_sentences(stage: Stage) -> Iterator[str]:
     if fit.is_ordered:
         traits = ", and the traits to explain that of a distant window of the same person given the site and TR"
         yield (
-            "Unlike the published model's, its encoder is a linear map of the window's log covariance, and its decoder "
+            "Unlike the published model's, its encoder works on the window's log covariance, and its decoder "
             "is Gaussian. The states were trained to explain the covariance of a nearby window given the participant"
             f"{traits if fit.trait_size else ''}."
         )

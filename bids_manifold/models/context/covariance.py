@@ -17,6 +17,8 @@ from bids_manifold.models.context.moments import COMPONENTS, count_of_moments, l
 # A local keeps this share of its value from one sample to the next.
 PERSISTENCE = 0.5
 _INITIAL_WEIGHT = 0.002
+# With this many traits, half of a difference in their length is evened out.
+_PRIOR_TRAITS = 4
 
 
 def z_scored(run: WindowRows) -> WindowRows:
@@ -67,11 +69,15 @@ class Part(nn.Module):
 
 
 class CovarianceDSVAE(ContextModel):
-    """`projection` gives the components, `deviations` are their SDs, and `centre` is the mean of the moments."""
+    """`projection` gives the components, `deviations` are their SDs, and `centre` is the mean of the moments.
+
+    `trait_sds` are those of the training windows.
+    """
 
     projection: Tensor
     deviations: Tensor
     centre: Tensor
+    trait_sds: Tensor
 
     def __init__(self, channels: int, context_size: int, trait_size: int, local_size: int, noise: float) -> None:
         super().__init__(context_size, trait_size, local_size)
@@ -79,6 +85,7 @@ class CovarianceDSVAE(ContextModel):
         self.register_buffer("projection", torch.zeros(channels, count))
         self.register_buffer("deviations", torch.ones(count))
         self.register_buffer("centre", torch.zeros(count_of_moments(count)))
+        self.register_buffer("trait_sds", torch.ones(trait_size))
         self.states, self.traits = Part(count, context_size), Part(count, trait_size)
 
     def batches(self, run: WindowRows) -> Iterator[WindowBatch]:
@@ -86,7 +93,16 @@ class CovarianceDSVAE(ContextModel):
 
     def context(self, batch: WindowBatch) -> Tensor:
         moments = log_moments(innovations(batch) @ self.projection) - self.centre
-        return moments @ torch.cat([self.states.encoder, self.traits.encoder], dim=1)
+        return torch.cat([moments @ self.states.encoder, self._evened(moments @ self.traits.encoder)], dim=1)
+
+    def _evened(self, traits: Tensor) -> Tensor:
+        """Move each window's traits towards the usual length, the more so the more traits there are.
+
+        Traits learn some of what is particular to each person who trains them, as principal components would. Without
+        this, those people would lie twice as far out as anyone else.
+        """
+        squared_length = (traits / self.trait_sds).square().sum(dim=1, keepdim=True)
+        return traits * ((_PRIOR_TRAITS + self.trait_size) / (_PRIOR_TRAITS + squared_length)).sqrt()
 
     def _whitening(self, context: Tensor) -> Tensor:
         states, traits = context.split([self.context_size, self.trait_size], dim=1)

@@ -79,6 +79,7 @@ class Objective(nn.Module):
             encoder, decoder = _leading(term.part.cpu(), moments, rows, len(part.decoder))
             if part is network.traits:
                 encoder -= basis.site_axes @ (basis.site_axes.T @ encoder)
+                network.trait_sds.copy_((moments(rows) @ encoder).square().mean(dim=0).sqrt().clamp(min=1e-6))
             part.encoder.copy_(encoder * basis.gain)
             part.decoder.copy_(decoder)
 
