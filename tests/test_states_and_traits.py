@@ -14,7 +14,7 @@ from bids_manifold.analyses.shares import share_between
 from bids_manifold.models.context.base import WindowBatch, WindowRows
 from bids_manifold.models.context.covariance import CovarianceDSVAE
 from bids_manifold.models.context.covariance_examples import Examples, Excerpt
-from bids_manifold.models.context.covariance_training import Objective
+from bids_manifold.models.context.covariance_training import Objective, likelihood_gains
 from bids_manifold.models.context.moments import log_moments
 from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.training import fit, seeded
@@ -82,6 +82,13 @@ def test_without_the_gradient_steps_the_states_are_worse(network, people):
     both = (unseen(each, people)[:, :, :2].reshape(-1, 2) for each in (network, untrained))
     after, before = (LinearRegression().fit(states, people[2]).score(states, people[2]) for states in both)
     assert after > before + 0.3
+
+
+def test_the_parts_raise_the_likelihood_of_new_peoples_windows(network, people):
+    with seeded(0):
+        basis = Examples(people[0][:TRAINED], 64, 8, 0, CPU).basis
+        gains = likelihood_gains(network, Examples(people[0][TRAINED:], 64, 8, 0, CPU, basis))
+    assert min(gains["states"] + gains["traits"]) > 0.01
 
 
 def test_every_parameter_gets_a_gradient(people):

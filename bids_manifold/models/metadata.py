@@ -55,8 +55,13 @@ def kept_epoch(curve: list[Epoch]) -> Epoch:
 
 
 class FitMetadata(TypedDict, total=False):
-    """A fit has its training curve."""
+    """A fit has its training curve.
 
+    The variant dsvae also has each part's gain in log likelihood a sample in the validation windows, from its first
+    two dimensions and from all.
+    """
+
+    likelihood_gains: dict[str, list[float]]
     curve: list[Epoch]
 
 

@@ -15,7 +15,7 @@ from bids_manifold.console import log
 from bids_manifold.inputs.run import Run
 from bids_manifold.jobs import ThreadLimit
 from bids_manifold.models.context.covariance_examples import Basis, Examples, Excerpt
-from bids_manifold.models.context.covariance_training import Objective
+from bids_manifold.models.context.covariance_training import Objective, likelihood_gains
 from bids_manifold.models.context.paper import Widths
 from bids_manifold.models.description import Fit
 from bids_manifold.models.metadata import Architecture, FitMetadata, StageMetadata, kept_epoch
@@ -124,15 +124,18 @@ class ContextTrainer(Trainer):
         preset, checkpoint, what = PRESETS[self.settings.preset], self._checkpoint(fit), f"context model ({position})"
         with seeded(fit.seed):
             network: Any = NETWORKS[fit.network](**fit.architecture)
+            metadata = FitMetadata()
             if examples:
                 objective = Objective(network, examples[0].hours).to(self.device)
                 curve = self.fit(objective, what, *examples, preset.covariance_recipe, checkpoint)
                 objective.write_into(network, examples[0])
+                if self._sampled[0]["validation"]:
+                    metadata["likelihood_gains"] = likelihood_gains(network, examples[1])
             else:
                 training, validation = ([each.windows for each in self._sampled[0][role]] for role in ROLES)
                 rows = window_rows(training, self.device), window_rows(validation or training, self.device)
                 curve = self.fit(network.to(self.device), what, *rows, preset.context_recipe, checkpoint)
-        checkpoint.finish(tensors_of(network), FitMetadata(curve=curve))
+        checkpoint.finish(tensors_of(network), metadata | {"curve": curve})
 
     def _fits(self) -> list[Fit]:
         channels = Architecture(channels=len(self.space.regions))

@@ -97,7 +97,10 @@ class WindowFeatures:
     @cached_property
     def embeddings(self) -> dict[str, ByRun]:
         """Return the windows' embeddings under each fit's name. The states come first, and then any traits."""
-        by_run = {member: self.cohort.recoder.contexts(member) for member in self.members}
+        recoder = self.cohort.recoder
+        if recoder.left_out.any():
+            _ = recoder.context_models  # The workers share them.
+        by_run = dict(map_runs(recoder.contexts, self.members, "Reading the embeddings"))
         return {name: {member: by_run[member][name] for member in self.members} for name in self.stage.fits}
 
     def parts(self, fit: Fit) -> dict[str, np.ndarray]:

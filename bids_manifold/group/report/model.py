@@ -83,6 +83,13 @@ def _context_paragraphs(stage: Stage) -> Iterator[str]:
             f"participant and its site and TR ({counted(stage.training['sites'], 'combination')}). Encoding needs "
             "neither."
         )
+    if gains := stage.primary.training.get("likelihood_gains"):
+        parts = (f"{every:+.2f} for the {part} ({two:+.2f} from the first two)" for part, (two, every) in gains.items())
+        yield (
+            f"In the validation windows, the log likelihood of a sample changes by {' and '.join(parts)}. Near 0 a "
+            "part has found little. Below 0, it holds more of the people who trained it than carries over to others. "
+            "The curve below also counts spare dimensions that were dropped, so its validation loss may rise."
+        )
 
 
 def model_section(model: Description) -> Section:

@@ -93,9 +93,9 @@ class CovarianceDSVAE(ContextModel):
 
     def context(self, batch: WindowBatch) -> Tensor:
         moments = log_moments(innovations(batch) @ self.projection) - self.centre
-        return torch.cat([moments @ self.states.encoder, self._evened(moments @ self.traits.encoder)], dim=1)
+        return torch.cat([moments @ self.states.encoder, self.evened(moments @ self.traits.encoder)], dim=1)
 
-    def _evened(self, traits: Tensor) -> Tensor:
+    def evened(self, traits: Tensor) -> Tensor:
         """Move each window's traits towards the usual length, the more so the more traits there are.
 
         Traits learn some of what is particular to each person who trains them, as principal components would. Without

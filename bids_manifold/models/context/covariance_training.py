@@ -23,7 +23,14 @@ _MOST_DECAY = 7
 _STATES_DROPOUT = 0.5
 # These multiply the recipe's learning rate.
 _STATES_DECODER_RATE, _SD_RATE = 0.3, 5
-_WINDOWS_FOR_ORDER = 8192
+_WINDOWS_FOR_ORDER, _WINDOWS_FOR_GAINS = 8192, 2048
+
+
+def _surprise(part: Part, values: Tensor, target: Tensor) -> Tensor:
+    """Return the negative log likelihood of a sample of each target, less a constant."""
+    log_diagonal, lower = part.entries(values)
+    locals_ = torch.baddbmm(target * log_diagonal.exp().unsqueeze(2), lower, target).flatten(1)
+    return torch.linalg.vecdot(locals_, locals_) / 2 - log_diagonal.sum(dim=1)
 
 
 class _Term(nn.Module):
@@ -39,9 +46,7 @@ class _Term(nn.Module):
         mean, variance = pair.moments @ self.part.encoder, (2 * self.log_sd).exp()
         if self.training and self.dropout:
             variance = variance + self.dropout / (1 - self.dropout) * (pair.moments**2 @ self.part.encoder**2)
-        log_diagonal, lower = self.part.entries(mean + variance.sqrt() * torch.randn_like(mean))
-        locals_ = torch.baddbmm(pair.target * log_diagonal.exp().unsqueeze(2), lower, pair.target).flatten(1)
-        surprise = torch.linalg.vecdot(locals_, locals_) / 2 - log_diagonal.sum(dim=1)
+        surprise = _surprise(self.part, mean + variance.sqrt() * torch.randn_like(mean), pair.target)
         return _SAMPLES * surprise + ((mean.square() + variance - 1) / 2 - self.log_sd).sum(dim=1)
 
 
@@ -99,3 +104,17 @@ def _leading(part: Part, moments: Callable[[Tensor], Tensor], rows: Tensor, size
     axes = nn.functional.pad(axes, (0, 0, 0, size - len(axes)))
     unit = deviations[0].item() / math.sqrt(len(values)) or 1
     return part.encoder @ (decoder @ axes.T / unit).float(), (axes * unit / metric).float()
+
+
+@torch.no_grad()
+def likelihood_gains(network: CovarianceDSVAE, examples: Examples) -> dict[str, list[float]]:
+    """Return how far each part raises the log likelihood of a target's sample: its first two dimensions, and all."""
+    rows, gains = evenly_spaced(len(examples), _WINDOWS_FOR_GAINS), {}
+    near, far = (pair.target.cpu() for pair in examples[rows])
+    states = examples.within_person(rows) / examples.basis.gain @ network.states.encoder
+    traits = network.evened(examples.beyond_site(rows) / examples.basis.gain @ network.traits.encoder)
+    for name, part, values, target in ("states", network.states, states, near), ("traits", network.traits, traits, far):
+        if size := values.shape[1]:
+            none, two, every = (_surprise(part, values * (torch.arange(size) < used), target) for used in (0, 2, size))
+            gains[name] = [(none - two).mean().item(), (none - every).mean().item()]
+    return gains
