@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from null_recordings import finished_cohort
 from scipy import stats
 from sklearn.decomposition import PCA
@@ -32,6 +33,8 @@ SIZES, SEEDS = (2, 8), (0, 1, 2)
 _CEBRA_STEPS = 600
 # An HMM with full covariances has too many parameters for more components than this.
 _HMM_COMPONENTS = 20
+# With UMAP's default of 15, a window's neighbours are only those that overlap it, and the accuracy is far lower.
+_UMAP_NEIGHBOURS = 100
 
 
 class Peers:
@@ -58,6 +61,8 @@ class Peers:
 
     def cebra_time(self, size: int, seed: int) -> np.ndarray:
         """Its embedding lies on a sphere, so it gets a third dimension at size 2. It takes no seed."""
+        # CEBRA 0.6 compiles its loss with TorchScript, which PyTorch has dropped. The loss is the same uncompiled.
+        vars(torch.jit).setdefault("script", lambda function: function)
         options = {"batch_size": 512, "max_iterations": _CEBRA_STEPS, "time_offsets": 10, "conditional": "time"}
         model = cebra.CEBRA("offset10-model", output_dimension=max(size, 3), **options)
         return self._over_windows(model.fit(self.samples).transform(self.samples))
@@ -66,7 +71,9 @@ class Peers:
         standard = self.wfnc.copy()
         for own in (self.people == person for person in set(self.people)):
             standard[own] = np.nan_to_num(stats.zscore(standard[own]))
-        return umap.UMAP(n_components=size, random_state=seed).fit_transform(PCA(100).fit_transform(standard))
+        return umap.UMAP(n_neighbors=_UMAP_NEIGHBOURS, n_components=size, random_state=seed).fit_transform(
+            PCA(100).fit_transform(standard)
+        )
 
 
 def scorer(labels: Labels, target: str) -> Callable[[np.ndarray], float]:

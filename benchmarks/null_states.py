@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 
 from bids_manifold.analyses.block_design import BlockDesign
 from bids_manifold.analyses.classification import Features, classify
-from bids_manifold.analyses.stationarity import persistence, stationarity
+from bids_manifold.analyses.stationarity import SharedResponse, persistence, stationarity
 from bids_manifold.cleaning import clean
 from bids_manifold.models.context.covariance import CovarianceDSVAE
 from bids_manifold.models.context.covariance_examples import Examples, Excerpt
@@ -63,7 +63,12 @@ def states(case: str, rng: np.random.Generator) -> Outcomes:
     def embed(windows):
         return network.embed(window_rows([windows], "cpu")).numpy()
 
-    results = (persistence(run, _TR, embed, _SURROGATES, seed) for run in runs[_TRAINED:])
+    tested, response = runs[_TRAINED:], SharedResponse(_FRAMES, _REGIONS)
+    if "film" in case:
+        for run in runs:
+            response.add(run)
+        tested = [response.taken_from(run, was_added=True) for run in tested]
+    results = (persistence(run, _TR, embed, _SURROGATES, seed) for run in tested)
     return {"states": stationarity(filter(None, results)).p}
 
 

@@ -177,10 +177,10 @@ class _StageSettings(_Settings):
 class FrameSettings(_StageSettings):
     """These settings shape the frame encoder. The model stores them, and they are part of its ModelID."""
 
-    frame_model: str = _setting(
-        "auto",
+    frame_model: str | None = _setting(
+        None,
         _MODEL,
-        "auto trains the VAE, and keeps it only if it beats the linear model. With --preset paper the default is vae.",
+        "auto keeps the VAE only if it beats the linear model. Default: auto; with --preset paper, vae.",
         choices=("auto", "vae", "linear"),
     )
     latent_size: int | None = _setting(

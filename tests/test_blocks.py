@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter1d
 from support import first_screen, group, read, run, save
 
 from bids_manifold.analyses.block_design import BlockDesign
+from bids_manifold.analyses.stationarity import SharedResponse
 from bids_manifold.group.cohort.blocks import timelines_of
 
 REGIONS, PEOPLE, BLOCK = 20, 20, 50
@@ -140,6 +141,18 @@ def test_a_timeline_is_relabelled_alike_for_all_who_share_it():
     assert np.array_equal(first, second) and np.array_equal(first[:, :3], short)
     assert set(first.sum(axis=1)) == set(other.sum(axis=1)) == {2}
     assert design.smallest_p == pytest.approx(2 / 36, abs=0.015)
+
+
+def test_a_shared_response_is_taken_out_and_a_runs_own_signal_stays():
+    rng = np.random.default_rng(0)
+    film, own = 3 * rng.standard_normal((200, 5)), rng.standard_normal((30, 200, 5))
+    runs, response = [(film + each)[: 200 - number] for number, each in enumerate(own)], SharedResponse(200, 5)
+    runs[0][10:20] = np.nan
+    for each in runs:
+        response.add(each)
+    left = response.taken_from(runs[0], was_added=True)
+    assert np.array_equal(np.isnan(left), np.isnan(runs[0]))
+    assert np.nanstd((left - own[0])[:180]) < 0.3
 
 
 def test_neither_a_film_nor_spikes_nor_gaps_pass_for_states_and_no_drift_for_types():

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -19,6 +20,7 @@ from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.store import Model
 from bids_manifold.settings import CleaningSettings, Settings
 from bids_manifold.training.checkpoints import Checkpoint, clear_checkpoints
+from bids_manifold.training.defaults import with_preset
 from bids_manifold.training.sampling import assign_roles, draw_sample
 from bids_manifold.workflow import model_folder
 
@@ -202,3 +204,10 @@ def test_relatives_share_a_role_and_the_sample_is_bounded(finished):
     assert [len({run.participant for run in runs}) for runs in sample.runs.values()] == [6, 1, 1]
     assert {run.participant for run in sample.roles}.isdisjoint(sample.test)
     assert list(sample.parts(sample.runs["train"][0], load(finished / "in"))) == [("train", slice(None))]
+
+
+def test_saved_settings_leave_the_presets_defaults_to_the_preset():
+    saved = Settings.from_values(tomllib.loads(Settings.from_values({"preset": "paper"}).as_toml()))
+    paper, default = with_preset(saved, 40), with_preset(Settings(), 40)
+    assert (paper.frame_model, paper.context_size, paper.trait_size) == ("vae", (2,), (0,))
+    assert (default.frame_model, default.context_size, default.trait_size) == ("auto", (8,), (10,))

@@ -36,6 +36,27 @@ class Stationarity(NamedTuple):
     p: float
 
 
+class SharedResponse:
+    """This holds the sum of the runs of one stimulus, to take what they share out of each.
+
+    A model learns how a film's own time course happens to vary, and would then find that in anyone who saw the film.
+    """
+
+    def __init__(self, frames: int, regions: int) -> None:
+        self._sums, self._counts = np.zeros((frames, regions), np.float32), np.zeros((frames, 1), np.float32)
+
+    def add(self, run: np.ndarray) -> None:
+        self._sums[: len(run)] += np.nan_to_num(run)
+        self._counts[: len(run)] += ~np.isnan(run[:, :1])
+
+    def taken_from(self, run: np.ndarray, was_added: bool) -> np.ndarray:
+        """Return the residuals of each region's regression on the other runs' mean of it."""
+        own, is_kept = np.nan_to_num(run), ~np.isnan(run[:, :1])
+        counts = self._counts[: len(run)] - was_added * is_kept
+        others = (self._sums[: len(run)] - was_added * own) / counts.clip(min=1) * (is_kept & (counts > 0))
+        return run - others * (own * others).sum(axis=0) / np.square(others).sum(axis=0).clip(min=1e-12)
+
+
 def persistence(
     regions: np.ndarray, tr: float, embed: Callable[[Windows], np.ndarray], surrogates: int, seed: int
 ) -> Persistence | None:
