@@ -48,6 +48,11 @@ def matching(pattern: re.Pattern[str], headings: Mapping[str, str]) -> list[str]
     return [name for key, name in headings.items() if pattern.fullmatch(key)]
 
 
+def scanning_places(headings: Mapping[str, str]) -> list[str]:
+    """Return the headings of sites, and then those of scanners."""
+    return matching(SITE, headings) + matching(SCANNER, headings)
+
+
 def family_column(named: str | None, headings: Mapping[str, str]) -> str | None:
     """Return the column that --family names, or else the first with a usual heading for families."""
     return named or next(iter(matching(FAMILY, headings)), None)

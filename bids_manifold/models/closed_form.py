@@ -23,6 +23,11 @@ def second_moment(batches: Iterable[Tensor]) -> Tensor:
     return total / rows
 
 
+def with_positive_peaks(axes: Tensor) -> Tensor:
+    """Give each row the sign that makes its largest loading positive, since a factorisation leaves that arbitrary."""
+    return axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
+
+
 def principal_axes(covariance: Tensor, count: int) -> Tensor:
     """Return the `count` leading eigenvectors as rows, each with its largest loading positive."""
     device, covariance = covariance.device, covariance.cpu()  # Metal has neither float64 nor these factorisations.
@@ -30,7 +35,7 @@ def principal_axes(covariance: Tensor, count: int) -> Tensor:
         axes = torch.svd_lowrank(covariance, q=2 * count, niter=4)[0][:, :count].T
     else:
         axes = torch.linalg.eigh(covariance.double())[1].flip(1)[:, :count].T.float()
-    return (axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()).to(device)
+    return with_positive_peaks(axes).to(device)
 
 
 class ProbabilisticPCA(NamedTuple):

@@ -82,7 +82,8 @@ def surface_closed_form(training: Rows, validation: Rows, components: int, grid:
     def images(frames: Tensor) -> Tensor:
         return frames.index_select(1, on_device).view(-1, 2, SIZE, SIZE)
 
-    axes = _block_axes(torch.cat([images(sample), _displaced(images(sample))]))
+    sampled = images(sample)
+    axes = _block_axes(torch.cat([sampled, _displaced(sampled)]))
 
     def moment(frames: Rows, rows: Tensor, change: Callable[[Tensor], Tensor] = lambda images: images) -> Tensor:
         return second_moment(_bottleneck(change(images(frames[batch])), axes) for batch in rows.split(_BATCH))

@@ -10,7 +10,7 @@ from bids_manifold.console import log
 from bids_manifold.derivatives.fingerprints import fingerprint
 from bids_manifold.errors import DataError
 from bids_manifold.inputs.discovery import Dataset
-from bids_manifold.inputs.headings import SCANNER, SITE, family_column, matching
+from bids_manifold.inputs.headings import family_column, scanning_places
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.inputs.run import Run, is_rest
 from bids_manifold.models.description import Description, Space, Stage
@@ -29,7 +29,7 @@ from bids_manifold.training.sampling import Sample, assign_roles, draw_sample
 def _sites(table: Participants, runs: list[Run]) -> dict[Run, tuple[str | None, ...]]:
     """Return each run's values in the columns of sites and scanners. No other column reaches a network."""
     columns = []
-    for name in matching(SITE, table.headings) + matching(SCANNER, table.headings):
+    for name in scanning_places(table.headings):
         try:
             columns.append(table.values(name, (run.entities for run in runs)))
         except DataError as error:

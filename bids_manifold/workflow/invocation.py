@@ -72,8 +72,9 @@ def _check_group_options(
     """Report a bad participants table or a mistyped name now, and not after hours of training and encoding."""
     if level == "all":
         table = Participants.of(dataset)
-        for name in (*settings.covariates, *(() if settings.apply else settings.target)):
-            if name.casefold() != "task" and not is_trial_type(name):
+        targets = () if settings.apply else (name for name in settings.target if not is_trial_type(name))
+        for name in (*settings.covariates, *targets):
+            if name.casefold() != "task":
                 table.values(name, (run.entities for run in dataset.runs))
     if settings.analyses:
         chosen_steps(settings.analyses)

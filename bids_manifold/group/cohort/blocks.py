@@ -48,8 +48,9 @@ def block_table(windows: WindowFeatures, events: Mapping[Member, Sequence[Event]
     for member, onsets, blocks, order, timeline in runs:
         starts = onsets - member.record.start_time  # The events are timed from the first frame.
         within = [(starts >= each.onset - _TOLERANCE) & (starts + window <= each.end + _TOLERANCE) for each in blocks]
+        is_in_one = np.sum(within, axis=0) == 1
         for position, block in enumerate(blocks):
-            if len(own := np.flatnonzero(within[position] & (np.sum(within, axis=0) == 1))):
+            if len(own := np.flatnonzero(within[position] & is_in_one)):
                 rows.append((member, own, order[position], timeline, position, block.onset + block.duration / 2))
     return pd.DataFrame(rows, columns=["member", "rows", "label", "timeline", "position", "time"])
 

@@ -55,6 +55,10 @@ class Member:
         """Return the SHA-256 hash of the run's input file."""
         return next(iter(self.record.sources.values()))["sha256"]
 
+    def was_fitted_to(self, stage: str) -> bool:
+        """Return whether that stage's weights were fitted to the participant's data, and not only validated on them."""
+        return self.record.roles.get(stage) == "train"
+
     def was_in_training(self, stage: str) -> bool:
         """Return whether the participant's data were used to fit or to choose that stage's weights."""
         return self.record.roles.get(stage) in ("train", "validation")

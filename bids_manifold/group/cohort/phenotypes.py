@@ -1,6 +1,7 @@
 """This module reads targets, sites, relatives and motion from the participants table and the runs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
@@ -48,9 +49,7 @@ class Phenotypes:
 
     @property
     def site_columns(self) -> list[str]:
-        """Return the columns of sites, and then those of scanners."""
-        kinds = headings.SITE, headings.SCANNER
-        return [name for kind in kinds for name in headings.matching(kind, self.table.headings)]
+        return headings.scanning_places(self.table.headings)
 
     def values(self, name: str, members: Sequence[Member], is_named: bool = False) -> list[str | None]:
         """Return each run's task, or its value in a column of the participants table.
@@ -74,6 +73,12 @@ class Phenotypes:
         """Return each run's site, from the first such column that tells the runs apart."""
         columns = ([site or "" for site in self.values(name, members)] for name in self.site_columns)
         return next((cells for cells in columns if len(set(cells)) > 1), [""] * len(members))
+
+    def sites_if_readable(self, members: Sequence[Member]) -> list[str]:
+        """Return `sites` for a description or a warning. An analysis that adjusts for a bad column reports it."""
+        with suppress(UnsupportedAnalysisError):
+            return self.sites(members)
+        return [""] * len(members)
 
     def motion(self, members: Sequence[Member]) -> np.ndarray:
         return mean_displacements(members, self.table)

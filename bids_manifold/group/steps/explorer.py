@@ -75,7 +75,7 @@ def _context_view(windows: WindowFeatures, colours: pd.DataFrame, clusters: Arra
     """Return the view of a sample of the windows. `colours` has a row for every run."""
     onsets = np.concatenate(windows.onsets)
     drawn = np.sort(np.random.default_rng(0).permutation(len(onsets))[:MOST_POINTS])
-    owner, runs = pd.factorize(np.repeat(range(len(colours)), list(map(len, windows.onsets)))[drawn])
+    owner, runs = pd.factorize(windows.run_of_window[drawn])
     table = pd.DataFrame(
         {"cluster": clusters["assigned"][drawn].astype(str) if clusters else None, _TIME: onsets[drawn]}
     )

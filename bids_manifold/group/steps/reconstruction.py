@@ -57,8 +57,7 @@ def _scores(unseen: list[Member], test_set: list[dict[str, Any]]) -> pd.DataFram
         raise UnsupportedAnalysisError(
             "It needs participants whom the frame encoder was not trained on: a tenth of five or more are held out."
         )
-    scores = pd.DataFrame(rows, columns=[*_KEYS, *R2_COLUMNS]).set_index(_KEYS).astype(float).groupby(_KEYS).mean()
-    return scores
+    return pd.DataFrame(rows, columns=[*_KEYS, *R2_COLUMNS]).set_index(_KEYS).astype(float).groupby(_KEYS).mean()
 
 
 @step("Reconstruction", "frames", RECONSTRUCTION, TESTS)

@@ -34,7 +34,7 @@ RELIABILITY = Table(
 def reliability(windows: WindowFeatures, exclusions: Exclusions) -> Result:
     """Find how well a linear map predicts one seed's embedding from another's, in participants held out of the map."""
     members, rows = windows.members_for("reliability", exclusions), []
-    participants = np.repeat([member.participant for member in members], [member.windows for member in members])
+    participants = np.array([member.participant for member in members])[windows.run_of_window]
     held_out = ~np.isin(participants, windows.stage.training["split"]["train"])
     for (name, _), fits in windows.configurations.items():
         parts = {fit.seed: windows.parts(fit) for fit in fits}

@@ -69,7 +69,7 @@ def stationarity(windows: WindowFeatures, exclusions: Exclusions, *, seed: int, 
     """
     members, fit, recoder = windows.members_for("states", exclusions), windows.stage.primary, windows.cohort.recoder
     shuffled = [members[row] for row in np.random.default_rng(seed).permutation(len(members))]
-    by_task = grouped((task_level(run.task), run) for run in shuffled if run.record.roles.get("context") != "train")
+    by_task = grouped((task_level(run.task), run) for run in shuffled if not run.was_fitted_to("context"))
     if not by_task:
         raise UnsupportedAnalysisError(
             "Whether there are states is unknown. It needs participants whom the context model was not fitted to."

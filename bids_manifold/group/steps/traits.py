@@ -1,7 +1,5 @@
 """This step says how much of each trait belongs to the person, and how much to their site and their motion."""
 
-from contextlib import suppress
-
 import numpy as np
 import pandas as pd
 
@@ -9,7 +7,7 @@ from bids_manifold.analyses.shares import share_between
 from bids_manifold.console import abbreviated
 from bids_manifold.derivatives.columns import context_columns
 from bids_manifold.group.cohort import Exclusions, Phenotypes, WindowFeatures
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Output, Result, Section, Table, step
 
 _MOST_SITE_SHARE = 0.25
 _LEAST_UNSEEN_SD = 0.8
@@ -33,12 +31,10 @@ TRAITS = Table(
 def traits(windows: WindowFeatures, phenotypes: Phenotypes, exclusions: Exclusions) -> Result:
     """Find the shares of each trait's variance that lie between people and between sites."""
     members, values, run = windows.members_for("traits", exclusions), windows.traits, windows.run_of_window
-    sites = [""] * len(members)
-    with suppress(UnsupportedAnalysisError):  # The analyses that adjust for the column say what is wrong with it.
-        sites = phenotypes.sites(members)
+    sites = phenotypes.sites_if_readable(members)
     people = np.array([member.participant for member in members])
     places = np.array([f"{site} {member.tr:.3g}" for site, member in zip(sites, members, strict=True)])
-    is_unseen = np.array([member.record.roles.get("context") != "train" for member in members])
+    is_unseen = np.array([not member.was_fitted_to("context") for member in members])
     by_window = pd.DataFrame(values).assign(motion=phenotypes.motion(members)[run])
     means = by_window.groupby([people[run], places[run], is_unseen[run]]).mean()
     motion, unseen = means.pop("motion"), means[means.index.get_level_values(2)]

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bids_manifold.models.closed_form import with_positive_peaks
 from bids_manifold.models.context.base import BATCH
 from bids_manifold.models.context.covariance import CovarianceDSVAE, Part
 from bids_manifold.models.context.covariance_examples import Examples, Pair
@@ -99,9 +100,8 @@ def _leading(part: Part, moments: Callable[[Tensor], Tensor], rows: Tensor, size
     metric = torch.where(torch.arange(len(part.encoder)) < part.components, math.sqrt(2), 1)
     decoder = (part.decoder * metric).double()
     _, deviations, axes = torch.linalg.svd(torch.linalg.qr(values)[1] @ decoder, full_matrices=False)
-    axes = axes * axes.gather(1, axes.abs().argmax(dim=1, keepdim=True)).sign()
     # A few channels, or a few windows, span fewer dimensions than were asked for. The others stay 0.
-    axes = nn.functional.pad(axes, (0, 0, 0, size - len(axes)))
+    axes = nn.functional.pad(with_positive_peaks(axes), (0, 0, 0, size - len(axes)))
     unit = deviations[0].item() / math.sqrt(len(values)) or 1
     return part.encoder @ (decoder @ axes.T / unit).float(), (axes * unit / metric).float()
 

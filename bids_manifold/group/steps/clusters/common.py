@@ -1,6 +1,5 @@
 """Clusters of states and subtypes share their table of windows, their k-means and their connectivity."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from bids_manifold.analyses import clusters as clustering
 from bids_manifold.group.cohort import Phenotypes, WindowFeatures
 from bids_manifold.group.cohort.cases import Cases
-from bids_manifold.group.step import Output, Table, UnsupportedAnalysisError
+from bids_manifold.group.step import Output, Table
 
 CONNECTIVITY = Table(
     "connectivity",
@@ -30,22 +29,19 @@ class Found(NamedTuple):
 def window_table(windows: WindowFeatures, phenotypes: Phenotypes, cases: Cases) -> pd.DataFrame:
     """Return a row for every window, with its onset and what is known of its run. `run` is the run's number."""
     members = windows.members
-    sites = [""] * len(members)
-    with suppress(UnsupportedAnalysisError):  # The sites are needed only for a warning.
-        sites = phenotypes.sites(members)
     runs = pd.DataFrame(
         {
             "participant_id": [f"sub-{member.participant}" for member in members],
             "session": [member.run.entities.get("ses", "n/a") for member in members],
             "task": [member.run.task for member in members],
-            "site": sites,
+            "site": phenotypes.sites_if_readable(members),
             "mean_fd": phenotypes.motion(members),
             "run": range(len(members)),
             "level": phenotypes.values(cases.target, members) if cases.target else "everyone",
         }
     )
     runs["is_case"] = cases.among(runs["level"])
-    table = runs.loc[runs.index.repeat(list(map(len, windows.onsets)))]
+    table = runs.loc[windows.run_of_window]
     return table.assign(onset=np.concatenate(windows.onsets)).reset_index(drop=True)
 
 
