@@ -7,6 +7,11 @@ TREND_DEGREE = 3
 FILTER_ORDER = 5
 
 
+def cutoffs(band: tuple[float, float], tr: float) -> tuple[float, float]:
+    """Return the band's two cutoffs in Hz. One that is not applied is 0, as is any above the Nyquist frequency."""
+    return band[0], band[1] if band[1] < 0.5 / tr else 0
+
+
 def detrend_and_filter(values: np.ndarray, kept: np.ndarray, tr: float, band: tuple[float, float]) -> np.ndarray:
     """Detrend and filter the kept frames, which are all that it is given, so a censored frame cannot leak.
 
@@ -17,11 +22,11 @@ def detrend_and_filter(values: np.ndarray, kept: np.ndarray, tr: float, band: tu
     trend = np.linalg.qr(np.polynomial.legendre.legvander(np.interp(times, times[[0, -1]], (-1, 1)), TREND_DEGREE))[0]
     values = values - trend @ (trend.T @ values)
 
-    low, high = band[0] > 0, band[1] < 0.5 / tr
+    low, high = cutoffs(band, tr)
     if not (low or high):
         return values
-    cutoffs, kind = (band, "bandpass") if low and high else (band[0], "highpass") if low else (band[1], "lowpass")
-    sections = signal.butter(FILTER_ORDER, cutoffs, kind, output="sos", fs=1 / tr)
+    edges, kind = (band, "bandpass") if low and high else (low, "highpass") if low else (high, "lowpass")
+    sections = signal.butter(FILTER_ORDER, edges, kind, output="sos", fs=1 / tr)
 
     position = np.interp(np.arange(times[0], times[-1] + 1), times, np.arange(len(times)))
     before, share = position.astype(int), (position % 1)[:, None]

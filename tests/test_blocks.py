@@ -75,7 +75,7 @@ def test_states_are_found_in_the_task_and_not_at_rest(original):
     table = group(original, "stationarity").set_index("task")
     assert table.loc["blocks", "q"] <= 0.05 < table.loc["rest", "q"]
     assert table["n_participants"].tolist() == [4, 4]  # The other sixteen trained the model.
-    assert "No states were found within runs of rest" in first_screen(original)
+    assert "No lasting states were found within runs of rest" in first_screen(original)
     assert "may be differences in static connectivity" in first_screen(original)
 
 

@@ -73,7 +73,7 @@ def test_the_planted_dwell_time_comes_back_and_occupancy_does_not_differ(table, 
     assert "between the levels of diagnosis" in first_screen(analysed)
     results = (
         html.unescape((analysed / "out/group.html").read_text())
-        .partition("<h2>Results</h2>")[2]
+        .partition("<h3>Results</h3>")[2]
         .partition("</section>")[0]
     )
     assert "dwell time in cluster" in results and "between default and salience" in results and "severity" in results

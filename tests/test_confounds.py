@@ -105,7 +105,7 @@ def test_measured_motion_is_adjusted_for_whatever_the_table_says(tmp_path, analy
     table = classified(tmp_path)
     assert table.loc["wfnc_pca", "participant_auc"] > 0.65 > 0.5 > table.loc["wfnc_pca", "auc_adjusted"]
     assert table["q"].min() > 0.05
-    assert f"adjusted for mean_fd: AUC {table.loc['dsvae', 'auc_adjusted']:.2f}" in first_screen(tmp_path)
+    assert f"adjusted for head motion: AUC {table.loc['dsvae', 'auc_adjusted']:.2f}" in first_screen(tmp_path)
     assert group(tmp_path, "runs")["mean_fd"].to_numpy() == pytest.approx(motion, rel=1e-4)
 
 

@@ -84,7 +84,7 @@ def test_auto_keeps_the_network_only_where_it_finds_a_curve(tmp_path, options, k
     scores = group(tmp_path, "reconstruction").query("task == 'rest'").set_index("model")["r2"]
     assert list(scores.index) == [kept, "pca", "ica", "null"]
     assert (scores[kept] - scores["pca"] > 0.2) == (options[1] == 2)
-    assert ("for the VAE" in first_screen(tmp_path)) == (kept == "vae")
+    assert ("is a VAE" in first_screen(tmp_path)) == (kept == "vae")
 
 
 def test_every_parameter_of_the_published_network_learns():

@@ -184,4 +184,4 @@ def test_reconstruction_leaves_out_those_trained_on_and_carries_the_models_test_
         "linear - null, rest",
         "model-test - rest",
     }
-    assert "for the linear model" in first_screen(fresh) and "VAE" not in first_screen(fresh)
+    assert "is a linear model" in first_screen(fresh) and "VAE" not in first_screen(fresh)

@@ -46,13 +46,19 @@ def browser():
 def opened(browser, odd, tmp_path):
     """Opens a report away from its folder, as if emailed. It must complain of nothing and fetch nothing."""
     page, troubles = browser.new_page(), []
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
+
+    def note(text, address):
+        # The page looks for one of its folder's pictures, to find out whether it is alone.
+        if not re.fullmatch(r"file:.*\.(svg|png)|blob:.*", address):
+            troubles.append(text)
+
+    page.on("console", lambda message: message.type == "error" and note(message.text, message.location["url"]))
     page.on("pageerror", lambda error: troubles.append(error))
     page.on("dialog", lambda dialog: (troubles.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: request.is_navigation_request() or troubles.append(request.url))
+    page.on("request", lambda request: request.is_navigation_request() or note(request.url, request.url))
 
-    def open_report(name):
-        page.goto(shutil.copy(odd / "out" / name, tmp_path / name).as_uri())
+    def open_report(name, in_folder=False):
+        page.goto((odd / "out" / name if in_folder else shutil.copy(odd / "out" / name, tmp_path / name)).as_uri())
         return page
 
     yield open_report
@@ -72,7 +78,8 @@ def test_every_figure_is_drawn_and_a_phone_need_not_scroll_sideways(opened, name
 
 def test_the_findings_come_first_with_what_undermines_them(opened, odd):
     page = opened("group.html")
-    assert page.locator("h2").all_inner_texts()[:3] == ["Findings", "Data", "Model"]
+    assert page.locator("h2").all_inner_texts()[:3] == ["Findings", "Data and models", "Groups, tasks and scores"]
+    assert page.locator("#findings h3").first.inner_text() == "What goes with group?"
     text, row = page.inner_text("#findings"), group(odd, "classification").iloc[0]
     assert f"AUC {row['auc_adjusted']:.2f}, 95% interval {row['ci_low']:.2f} to {row['ci_high']:.2f}" in text
     assert LABEL in text
@@ -88,18 +95,18 @@ def test_the_findings_come_first_with_what_undermines_them(opened, odd):
         ("Speed in clips", "tests", "test == 'repeated-measures ANOVA'", "p = {p:.3f}"),
         ("Transitions", "transitions", "group_speed_z == group_speed_z.max()", "at {lag} s, {group_speed_z:.1f} SD"),
         ("Test-retest", "retest", "component == 1", "time course at {r_dynamics:.2f}"),
-        ("Overlap", "overlap", "index == 0", "{overlap:.2f} against {null_mean:.2f}"),
+        ("Overlap", "overlap", "index == 0", "{overlap:.2f} against a null of {null_mean:.2f}"),
         ("Decoding", "tests", "analysis == 'decoding'", "p = {p:.3f}"),
         ("Identification", "identification", "index >= 0", "{accuracy:.0%}"),
         ("Classification", "classification", "p > 0", "AUC {auc_adjusted:.2f}, 95% interval {ci_low:.2f}"),
-        ("Reliability", "reliability", "index == 0", "R² is {r2_weighted:.2f} for the states"),
+        ("Reliability", "reliability", "index == 0", "is {r2_weighted:.2f} for the states"),
         ("Geometry", "geometry", "index == 0", "{distance_r2:.0%}"),
         ("Clusters", "clusters", "cluster == cluster.max()", "{cluster:.0f} clusters"),
     ],
 )
 def test_a_section_states_what_its_table_holds(finished, title, kind, rows, figure):
     page = (finished / "out/group.html").read_text()
-    (section,) = re.findall(rf"(?s)<h2>{title}</h2>(.*?)</section>", page)
+    (section,) = re.findall(rf"(?s)<h3>{title}</h3>(.*?)</section>", page)
     text = html.unescape(re.sub(r"<[^>]*>", "", section))
     expected = [figure.format(**row) for row in group(finished, kind).query(rows).to_dict("records")]
     assert expected
@@ -114,7 +121,7 @@ def test_an_option_is_set_as_code_and_the_text_around_it_stays_text():
 
 
 def test_the_quality_table_flags_links_and_sorts(opened):
-    table = opened("group.html").locator("#section-1 table").first
+    table = opened("group.html", in_folder=True).locator("#section-1 table").first
     assert table.locator("tr.flagged td:nth-child(-n+2)").all_inner_texts() == ["sub-04_task-movie", "censoring"]
     assert table.locator("tr.flagged a").get_attribute("href") == "sub-04.html"
     for expected in (["4", "5"], ["5", "5"]):
@@ -143,8 +150,9 @@ def test_the_explorer_colours_hovers_and_moves_through_time(opened):
 
 
 def test_every_figure_and_table_that_is_linked_is_there_and_keeps_labels_as_text(opened, odd):
-    page = opened("group.html")
+    page = opened("group.html", in_folder=True)
     targets = {link.get_attribute("href") for link in page.locator("a:not([href^='#'])").all()}
+    assert {"sub-01.html", "group/desc-classification_stats.tsv"} <= targets
     assert all((odd / "out" / target).is_file() for target in targets)
     figures = list(odd.glob("out/group/figures/*.svg"))
     assert len(figures) == page.locator("img").count()
@@ -154,11 +162,11 @@ def test_every_figure_and_table_that_is_linked_is_there_and_keeps_labels_as_text
 
 
 def test_the_methods_say_what_was_done(odd, finished):
-    methods, usual = ((each / "out/group.html").read_text().partition("<h2>Methods")[2] for each in (odd, finished))
+    methods, usual = ((each / "out/group.html").read_text().partition("<h3>Methods")[2] for each in (odd, finished))
     assert "filtered to 0.01–0.1 Hz" in methods
     assert "a linear encoder (probabilistic PCA)" in usual and "did not beat it" in usual
     assert "Geenjaar E, Kim D" in methods and "Kim JH, Zhang Y" not in usual
-    for words in ("less than 2 minutes were excluded", "1.0% were censored"):
+    for words in ("kept less than 2 minutes", "1.0% were censored"):
         assert (words in methods, words in usual) == (True, False)
     assert "confounds" not in methods.partition("</section>")[0]
 

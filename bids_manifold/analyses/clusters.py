@@ -10,7 +10,7 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from bids_manifold.errors import UnsupportedAnalysisError
 
-_RESAMPLES = 50
+RESAMPLES = 50
 _COUNTS_TRIED = range(2, 9)
 _WINDOWS_FOR_SILHOUETTE = 3000
 
@@ -57,7 +57,7 @@ def find_clusters(
     controls: np.ndarray,
     count: int,
     seed: int,
-    resamples: int = _RESAMPLES,
+    resamples: int = RESAMPLES,
 ) -> Clusters:
     """Fit k-means to the windows marked in `cases`, with every participant weighing the same, and assign all windows.
 

@@ -122,6 +122,11 @@ class Comparison:
         names = list(self.design.nuisance)
         return [name for name in names if self.adjusted_for([name]).is_confounded] or names
 
+    @property
+    def smallest_p(self) -> float:
+        """Return the smallest p that swapping the sides allows, or 0 if people are permuted instead."""
+        return 0 if self.has_groups or self.scores is not None else 2.0 ** -int(self.design.families.max())
+
     def test(self, by_run: np.ndarray) -> pd.DataFrame:
         """Test the effect on each column of runs × measures."""
         return linear_tests(self.outcomes(by_run), self.effects, self.nuisance, self.design.families)

@@ -39,7 +39,7 @@ def _with_text_changed(table: pd.DataFrame, change: Callable[[str], str]) -> pd.
     return table
 
 
-def _tsv(table: pd.DataFrame) -> str:
+def as_tsv(table: pd.DataFrame) -> str:
     table = _with_text_changed(table, _escaped)
     return table.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.6g", lineterminator="\n")
 
@@ -60,7 +60,7 @@ def _write(path: Path, kind: Table, columns: Sequence[str], text: str, metadata:
 
 def write_table(path: Path, kind: Table, table: pd.DataFrame, metadata: Mapping[str, Any]) -> None:
     is_matrix = kind.suffix == "relmat"
-    text = _tsv(table[:0]) + _numbers(table.to_numpy(), "%.6g") if is_matrix else _tsv(table)
+    text = as_tsv(table[:0]) + _numbers(table.to_numpy(), "%.6g") if is_matrix else as_tsv(table)
     _write(path, kind, list(table.columns), text, metadata)
 
 
@@ -69,7 +69,7 @@ def write_series(
 ) -> None:
     """Write a numeric table with onsets."""
     columns, body = ["onset", *columns], _numbers(np.column_stack([onsets, values]), "%.10g")
-    _write(path, kind, columns, _tsv(pd.DataFrame(columns=columns)) + body, metadata)
+    _write(path, kind, columns, as_tsv(pd.DataFrame(columns=columns)) + body, metadata)
 
 
 def read_series(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -21,12 +21,14 @@ from bids_manifold.group import store
 from bids_manifold.group.cohort.cohort import gather_cohort
 from bids_manifold.group.cohort.earlier import inherit, read_earlier
 from bids_manifold.group.cohort.members import spool_in
-from bids_manifold.group.report.data import EXCLUDED, RUNS, data_notes, data_section, quality_table
-from bids_manifold.group.report.methods import methods_sections
+from bids_manifold.group.report.data import EXCLUDED, RUNS, cohort_sentence, data_notes, data_section, quality_table
+from bids_manifold.group.report.data_methods import data_paragraph
+from bids_manifold.group.report.manuscript import Manuscript
 from bids_manifold.group.report.model import model_section
+from bids_manifold.group.report.model_methods import model_paragraphs
 from bids_manifold.group.runner import Runner, Source, cause_of, digest_of
 from bids_manifold.group.step import TESTS
-from bids_manifold.group.step_list import STEPS
+from bids_manifold.group.step_list import CHAPTERS, DATA_AND_MODELS, STEPS
 from bids_manifold.group.store import Outcome
 from bids_manifold.inputs.annotations import annotation_sources
 from bids_manifold.inputs.discovery import Dataset
@@ -37,6 +39,7 @@ from bids_manifold.models.description import Description
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.known_locations import find_locations
 from bids_manifold.reports.page import Rendered, Section, render
+from bids_manifold.reports.terms import terms_in
 from bids_manifold.settings import GroupSettings
 
 _OUT_OF_DATE = (
@@ -75,7 +78,7 @@ def _with_earlier(runner: Runner, published: Mapping[str, Outcome]) -> dict[str,
     for name in outcomes.keys() - runner.outcomes.keys():
         if name in runner.errors or known[name].inputs != runner.inputs_of(name, known):
             section = known[name].section
-            section = section and section._replace(warnings=[_OUT_OF_DATE], findings=[])
+            section = section and section._replace(warnings=[_OUT_OF_DATE], findings=[], limits=[])
             outcomes[name] = replace(known[name], section=section, methods=[], results=[], notes=[])
     return outcomes
 
@@ -95,6 +98,40 @@ def _absent_sections(runner: Runner, outcomes: Mapping[str, Outcome], root: Path
     return [Section(notes, failed, title="Left out")] if notes or failed else []
 
 
+def _manuscript(
+    runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, quality: pd.DataFrame, excluded: pd.DataFrame
+) -> Manuscript:
+    """Gather the methods: a paragraph on the data, one on each model, and one for each chapter of analyses."""
+    cohort, settings = runner.cohort, runner.settings
+    paragraphs = [data_paragraph(cohort, settings, dataset.selection.settings, quality, excluded)]
+    paragraphs += model_paragraphs(cohort, quality, is_given=bool(settings.model))
+    for steps in CHAPTERS.values():
+        sentences = (sentence for step in steps if step.name in outcomes for sentence in outcomes[step.name].methods)
+        paragraphs.append(" ".join(dict.fromkeys(sentences)))
+    if any(outcome.methods for outcome in outcomes.values()):
+        paragraphs.append(
+            f"Folds, samples and nulls were drawn with seed {settings.seed}. Any q values control the false discovery "
+            "rate within an analysis (Benjamini and Hochberg, 1995)."
+        )
+    return Manuscript(list(filter(None, paragraphs)))
+
+
+def _chapters(
+    opening: list[Section], outcomes: Mapping[str, Outcome], absent: list[Section], manuscript: Manuscript
+) -> dict[str, list[Section | Rendered]]:
+    sections = {name: outcome.section for name, outcome in outcomes.items() if outcome.section}
+    chapters: dict[str, list[Section | Rendered]] = {
+        chapter: [sections[step.name] for step in steps if step.name in sections] for chapter, steps in CHAPTERS.items()
+    }
+    chapters[DATA_AND_MODELS][:0] = opening
+    results = [" ".join(outcome.results) for outcome in outcomes.values() if outcome.results]
+    chapters["For the paper"] = [*([Section(results, title="Results")] if results else []), *manuscript.sections()]
+    text = " ".join(
+        paragraph for members in chapters.values() for section in members for paragraph in section.paragraphs
+    )
+    return chapters | {"Appendix": [*absent, Section(terms=terms_in(text), title="Terms")]}
+
+
 def _publish(runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, table: Participants) -> None:
     """Replace the analysis's files and its report. The user's files in its folder stay."""
     cohort, settings, folder = runner.cohort, runner.settings, runner.group_folder
@@ -107,22 +144,21 @@ def _publish(runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, 
 
     notes = chain(data_notes(cohort, dataset), table.notes, *(outcome.notes for outcome in outcomes.values()))
     opening = [data_section(quality, excluded, list(dict.fromkeys(notes))), model_section(cohort.description)]
-    sections: list[Section | Rendered] = [*opening, *filter(None, (outcome.section for outcome in outcomes.values()))]
-    sentences = [(STEPS[name].stage, sentence) for name, outcome in outcomes.items() for sentence in outcome.methods]
-    results = [" ".join(outcome.results) for outcome in outcomes.values() if outcome.results]
-    sections += [
-        *_absent_sections(runner, outcomes, dataset.root),
-        *([Section(results, title="Results")] if results else []),
-        *methods_sections(cohort, settings, quality, sentences),
-    ]
+    manuscript = _manuscript(runner, outcomes, dataset, quality, excluded)
+    chapters = _chapters(opening, outcomes, _absent_sections(runner, outcomes, dataset.root), manuscript)
     title = ": ".join(filter(None, ["Group report", settings.analysis_label]))
 
     files = {name: path for outcome in outcomes.values() for name, path in outcome.files.items()}
-    with new_analysis(folder, render(title, sections, folder.name), files) as scratch:
+    figures = {name: content for section in opening for name, content in section.figure_files().items()}
+    neighbour = next((f"{folder.name}/{name}" for name in (*figures, *files) if name.endswith(".svg")), "")
+    page = render(title, chapters, folder.name, cohort_sentence(quality), neighbour)
+    with new_analysis(folder, page, files) as scratch:
         for output in outputs:
             write_output(scratch, output, cohort.sidecar("frames", runner.settings_of(*STEPS)))
-        for name, content in (pair for section in opening for pair in section.figure_files().items()):
+        for name, content in figures.items():
             write_file(scratch / name, content)
+        for name, text in manuscript.files().items():
+            write_file(scratch / name, text)
         # Those of this command come last, so that they prevail over any that no longer fit them.
         latest_last = sorted(outcomes, key=runner.outcomes.__contains__)
         if parts := [part for name in latest_last if (part := outcomes[name].fitted())]:

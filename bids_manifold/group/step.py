@@ -12,9 +12,21 @@ from bids_manifold.derivatives.columns import Table
 from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.derivatives.group import Output
 from bids_manifold.errors import UnsupportedAnalysisError
+from bids_manifold.reports.findings import Finding
 from bids_manifold.reports.page import Section
 
-__all__ = ["TESTS", "Arrays", "Output", "Result", "Section", "Table", "UnsupportedAnalysisError", "noting", "step"]
+__all__ = [
+    "TESTS",
+    "Arrays",
+    "Finding",
+    "Output",
+    "Result",
+    "Section",
+    "Table",
+    "UnsupportedAnalysisError",
+    "noting",
+    "step",
+]
 
 Arrays = Mapping[str, np.ndarray]
 TESTS = Table(

@@ -1,4 +1,4 @@
-"""Every step of the group level. The report has them in this order; the runner runs each after those that it needs."""
+"""Every step of the group level, by the report's chapters. The runner runs each after those that it needs."""
 
 from bids_manifold.group.steps.annotations import annotations
 from bids_manifold.group.steps.associations import associations, subtype_associations
@@ -31,37 +31,31 @@ from bids_manifold.group.steps.trajectories import trajectories
 from bids_manifold.group.steps.trajectory_differences import trajectory_differences
 from bids_manifold.group.steps.transitions import transitions
 
-_IN_ORDER = (
-    reconstruction,
-    trajectories,
-    dimensionality,
-    components,
-    consistency,
-    individuals,
-    annotations,
-    trajectory_differences,
-    similarity,
-    engagement,
-    transitions,
-    boundary_match,
-    retest,
-    maps,
-    overlap,
-    decoding,
-    identification,
-    classification,
-    regression,
-    reliability,
-    geometry,
-    stationarity,
-    clusters,
-    contrasts,
-    associations,
-    traits,
-    subtypes,
-    subtype_associations,
-    patterns,
-    tangent,
-    explorer,
-)
-STEPS = {step.name: step for step in _IN_ORDER}
+DATA_AND_MODELS = "Data and models"
+CHAPTERS = {
+    DATA_AND_MODELS: (reconstruction, reliability, traits, geometry),
+    "Groups, tasks and scores": (
+        classification,
+        regression,
+        contrasts,
+        patterns,
+        trajectory_differences,
+        similarity,
+        tangent,
+    ),
+    "Shared trajectories": (
+        consistency,
+        trajectories,
+        dimensionality,
+        components,
+        individuals,
+        retest,
+        overlap,
+        decoding,
+        identification,
+        maps,
+    ),
+    "Events": (annotations, engagement, transitions, boundary_match),
+    "States and subtypes": (stationarity, clusters, associations, subtypes, subtype_associations, explorer),
+}
+STEPS = {step.name: step for steps in CHAPTERS.values() for step in steps}

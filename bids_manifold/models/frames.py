@@ -7,9 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from bids_manifold.models.devices import largest_batch
+from bids_manifold.models.metadata import BETA
 
-# This is the paper's β of 10, divided by the pixels of one hemisphere.
-KL_WEIGHT = 10 / 192**2
+# The paper's β is divided by the pixels of one hemisphere.
+KL_WEIGHT = BETA / 192**2
 
 
 class FrameCoder(nn.Module, ABC):

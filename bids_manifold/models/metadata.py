@@ -4,6 +4,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 # `--frame-model auto` keeps the network if its validation r² is this much above the linear model's.
 NETWORK_MARGIN = 0.01
+BETA = 10  # This weighs the frame encoder's KL divergence.
+# The default context model reduces the regions to as many components as the input of Geenjaar et al. (2025) had.
+COMPONENTS = 53
 
 
 class Cleaning(TypedDict):

@@ -28,6 +28,7 @@ MOST_POINTS = 6000
 MOST_PANELS = 24
 _MOST_VECTOR_DOTS = 1000  # A larger scatter is rasterised, to keep the SVG small.
 _MOST_EVENTS_DRAWN = 60
+_MOST_PAIRS_AS_BARS = 6
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -72,6 +73,9 @@ def _picture_of(draw: Callable[[], Figure], caption: str) -> Picture:
         image = Image.open(io.BytesIO(saved(figure, "png"))).convert("RGB")
         image.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(png, "png")
         figure.set_layout_engine("none")
+        # A matrix keeps one pixel a cell in the SVG. Resampled to 300 dpi, it would be larger and no sharper.
+        for matrix in (image for axes in figure.axes for image in axes.images if image.get_interpolation() == "auto"):
+            matrix.set_interpolation("none")
         return Picture(png.getvalue(), caption, saved(figure, "svg"))
 
 
@@ -176,12 +180,26 @@ def viewing_names(table: pd.DataFrame) -> pd.Series:
     return names + (", " + table["stimulus"]).where(table.groupby(names)["stimulus"].transform("nunique") > 1, "")
 
 
-def plot_pairs(tables: Mapping[str, tuple[pd.DataFrame, str]], label: str) -> Figure:
-    """Draw matrices of stimuli × stimuli side by side, on a scale from 0 to 1.
+def _pair_bars(tables: Mapping[str, tuple[pd.DataFrame, str]], label: str) -> Figure:
+    first = next(iter(tables.values()))[0]
+    figure, (axes,) = panels(1, 1, 1.2 + 0.45 * len(first))
+    for number, (title, (table, measure)) in enumerate(tables.items()):
+        heights = np.arange(len(table)) + 0.7 * ((number + 0.5) / len(tables) - 0.5)
+        axes.bar_label(axes.barh(heights, table[measure], 0.65 / len(tables), label=title), fmt="%.2f", padding=3)
+    axes.set(xlabel=label, xlim=(0, 1.06))
+    label_rows(axes, (first["stimulus_a"] + " and\n" + first["stimulus_b"]).str.replace("task-", ""))
+    shared_legend(figure)
+    return figure
 
-    `tables` maps a panel's title to a table with a row for each stimulus_a and stimulus_b, and to the column to draw.
+
+def plot_pairs(tables: Mapping[str, tuple[pd.DataFrame, str]], label: str) -> Figure:
+    """Draw measures of pairs of stimuli on a scale from 0 to 1: as bars if the pairs are few, and else as matrices.
+
+    `tables` maps a measure's title to a table with a row for each stimulus_a and stimulus_b, and to the column to draw.
     """
     first = next(iter(tables.values()))[0]
+    if len(first) <= _MOST_PAIRS_AS_BARS:
+        return _pair_bars(tables, label)
     rows, columns = (first[key].unique()[:MOST_PANELS] for key in ("stimulus_b", "stimulus_a"))
     row_labels, column_labels = ([name.replace("task-", "") for name in names] for names in (rows, columns))
     figure, all_axes = panels(len(tables), len(tables), min(2.4 + 0.3 * len(rows), 7), sharey=True)

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from bids_manifold.analyses.classification import Features
+from bids_manifold.console import counted
 from bids_manifold.group.cohort.features import WFNC_INPUTS, WindowFeatures
 
-BASELINES = {"wfnc_pca": "wFNC + PCA", "tangent": "tangent connectivity", "nuisance": "nuisance alone"}
+BASELINES = {"wfnc_pca": "windowed connectivity", "tangent": "tangent connectivity", "nuisance": "nuisance alone"}
 
 
 class FeatureSet(NamedTuple):
@@ -32,7 +33,7 @@ class FeatureSet(NamedTuple):
 def feature_sets(
     windows: WindowFeatures, states_only: bool = False, has_whole_runs: bool = True
 ) -> Iterator[FeatureSet]:
-    """Yield every fit's states, or both its parts, and then the baselines. wFNC gets as many dimensions as a fit."""
+    """Yield every fit's states, or both its parts, and then the baselines. Each fit has a windowed one of its size."""
     sizes = dict[int, None]()
     for (name, states), fits in windows.configurations.items():
         sizes[size := states + (0 if states_only else fits[0].trait_size)] = None
@@ -43,8 +44,29 @@ def feature_sets(
 
 
 def feature_names(rows: pd.DataFrame) -> pd.Series:
-    """Name the rows of a table by their `features` and `size`."""
-    return rows["features"].replace(BASELINES) + " (size " + rows["size"].astype(str) + ")"
+    """Name the feature sets of one target. The variant and the size are added only where they tell two apart."""
+    is_fit = ~rows["features"].isin(BASELINES)
+    variants = " (" + rows["features"] + ")" if rows.loc[is_fit, "features"].nunique() > 1 else ""
+    names = rows["features"].replace(BASELINES).mask(is_fit, "the context embedding" + variants)
+    return names.mask(names.duplicated(keep=False), names + " of " + rows["size"].astype(str) + " features")
+
+
+def feature_labels(rows: pd.DataFrame) -> pd.Series:
+    """Name the feature sets for an axis, each with its size."""
+    names = feature_names(rows).str.removeprefix("the ").str.replace(r" of \d+ features$", "", regex=True)
+    return names + " (" + rows["size"].map(lambda size: counted(size, "feature")) + ")"
+
+
+def baseline_methods(windows: WindowFeatures, rows: pd.DataFrame) -> list[str]:
+    """Describe the baselines that these rows of a table have."""
+    components, used = windows.transforms["patterns"].shape[1], set(rows["features"])
+    sentences = {
+        "wfnc_pca": f"One baseline was windowed connectivity, of the regions or of their {components} leading "
+        "principal components if those did better, reduced by PCA to the size of the context embedding.",
+        "tangent": f"Tangent connectivity, a baseline, was that of each run's {components} leading principal "
+        "components, from Ledoit-Wolf covariances.",
+    }
+    return [sentence for name, sentence in sentences.items() if name in used]
 
 
 def features_of(windows: WindowFeatures, source: str, size: int | None, runs: pd.DataFrame) -> Features:
@@ -67,7 +89,9 @@ class Predictors:
         stacked = features_of(windows, source, len(slopes), pd.DataFrame({"member": windows.members}))
         scores = stacked.values @ slopes
         self._scores.append(scores[windows.run_of_window] if source == "tangent" else scores)
-        self._rows.append([target, f"{subject}, from {BASELINES.get(features, features)} (size {len(slopes)})"])
+        is_primary = features == windows.stage.primary.variant
+        name = BASELINES.get(features, "the context embedding" if is_primary else f"the variant {features}")
+        self._rows.append([target, f"{subject}, from {name} ({counted(len(slopes), 'feature')})"])
 
     def shared(self) -> dict[str, np.ndarray]:
         """Return each predictor's target and description as `predictors`, and `scores` as predictors × windows."""

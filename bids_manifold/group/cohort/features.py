@@ -153,7 +153,7 @@ class WindowFeatures:
         """Return the weighted mean wFNC of each group of windows. Group -1 is left out."""
         sums: dict[int, np.ndarray] = {}
         start, _ = 0, self._connectivity  # Its progress bar comes first.
-        for member in tracked(self.members, f"Averaging wFNC by {grouped_by}"):
+        for member in tracked(self.members, f"Averaging connectivity by {grouped_by}"):
             rows = slice(start, start := start + member.windows)
             if (groups[rows] >= 0).any():
                 unit = self.unit_windows(member) * np.sqrt(weights[rows], dtype=np.float32)[:, None, None]

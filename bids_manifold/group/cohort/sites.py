@@ -75,11 +75,11 @@ class Sites:
         if self.harmonise == "none" or len(people) < (1 if self.earlier else 2):
             return []
         centred, what = int((people >= FEWEST_AT_A_SITE).sum()), "new site" if self.earlier else "site"
-        sentences = []
+        sentences, whose = [], f" of the {name}" if name in ("states", "traits") else ""
         if centred:
             sentences.append(
-                f"The mean of each site was taken out first ({counted(centred, what)}), without using any label, "
-                "which assumes that the sites have a similar mix of people."
+                f"The mean of each site was taken out{whose} first ({counted(centred, what)}), without using any label,"
+                " which assumes that the sites have a similar mix of people."
             )
         if small := len(people) - centred:
             sentences.append(f"We did not centre {counted(small, what)} of under {FEWEST_AT_A_SITE} participants.")

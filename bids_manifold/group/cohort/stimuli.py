@@ -9,7 +9,7 @@ import numpy as np
 from bids_manifold.analyses import trajectories
 from bids_manifold.analyses.alignment import Schedule, Viewing, nearest_frame, timeline
 from bids_manifold.analyses.stacks import Lazy
-from bids_manifold.analyses.trajectories import COMPONENTS, MeanTrajectory, Panel, Track, leading_axes
+from bids_manifold.analyses.trajectories import COMPONENTS, MARGIN_SECONDS, MeanTrajectory, Panel, Track, leading_axes
 from bids_manifold.console import abbreviated
 from bids_manifold.errors import DataError, UnsupportedAnalysisError, UsageError
 from bids_manifold.group.cohort.clips import RunClips, numbered_viewings, with_names
@@ -22,6 +22,7 @@ from bids_manifold.inputs import hcp_movies
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.events import SHORTEST_CLIP, Event, events_and_pauses, read_events, without_pauses
 from bids_manifold.inputs.run import Run, is_rest, natural_order, stimulus_names
+from bids_manifold.reports.references import INTRINSIC_MANIFOLD
 
 NEEDS_EVENTS = "in an events.tsv beside the runs or in the raw dataset (--source-dir)"
 # With fewer events than this, a few self-paced participants will keep the same pace by chance.
@@ -260,6 +261,20 @@ class Stimuli:
         """Return the share of censored frames in the run, without its ends."""
         kept = np.flatnonzero(self.latents.inner(member))
         return float(1 - len(kept) / (np.ptp(kept) + 1)) if len(kept) else 0
+
+    @property
+    def methods(self) -> list[str]:
+        """Return the sentences that say what was averaged. Each analysis of mean trajectories begins with them."""
+        names = abbreviated((stimulus.name for stimulus in self.averaged), 20)
+        joined = (
+            f", and {' and '.join(part.name for part in self.joined.parts)} also joined end to end"
+            if self.joined
+            else ""
+        )
+        return [
+            f"Trajectories were analysed without {MARGIN_SECONDS} s at each end of a run ({INTRINSIC_MANIFOLD.label}).",
+            *[f"They were averaged over the participants in each stimulus ({names}){joined}."] * bool(self.averaged),
+        ]
 
     def require_means(self) -> None:
         """Leave the calling step out if no stimulus can be averaged."""

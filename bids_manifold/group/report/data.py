@@ -136,10 +136,13 @@ def _warnings(quality: pd.DataFrame, excluded: pd.DataFrame) -> Iterator[str]:
         yield f"Runs or participants left out: {abbreviated(f'{count} from {name}' for name, count in counts.items())}."
 
 
+def cohort_sentence(quality: pd.DataFrame) -> str:
+    participants, tasks = counted(quality["participant_id"].nunique(), "participant"), sorted(set(quality["task"]))
+    return f"We analysed {counted(len(quality), 'run')} of {participants} ({abbreviated(tasks, 8)})."
+
+
 def data_section(quality: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]) -> Section:
     """Describe the runs in `quality`, which comes from `quality_table`, and list those that were left out."""
-    participants, tasks = counted(quality["participant_id"].nunique(), "participant"), sorted(set(quality["task"]))
-    text = f"{counted(len(quality), 'run')} of {participants} were analysed ({abbreviated(tasks, 8)})."
     guide = (
         f"A run is flagged if it is {_OUTLYING_SDS} robust SDs worse than the others of its task, and by enough to "
         "matter. Click a heading to sort, or a run for its participant's report."
@@ -155,12 +158,11 @@ def data_section(quality: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]
     )
     encoded = quality.dropna(subset="reconstruction_r2")
     return Section(
-        [text, guide],
+        [cohort_sentence(quality), guide],
         [*notes, *_warnings(quality, excluded)],
         [_reconstruction_picture(encoded)] if len(encoded) else [],
         runs.sort_values("flags", key=lambda flags: flags == "", kind="stable"),
         {"By task": by_task.rename(columns={"tr": "TR (s)"})} | ({"Left out": excluded} if len(excluded) else {}),
-        findings=[text],
         files=[Output(table, quality).file_name for table in (RUNS, EXCLUDED)],
         title="Data",
     )

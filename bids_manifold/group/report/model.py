@@ -73,15 +73,15 @@ def _frame_paragraphs(stage: Stage) -> Iterator[str]:
 def _context_paragraphs(stage: Stage) -> Iterator[str]:
     if any(fit.has_closed_form_context for fit in stage.fits.values()):
         yield (
-            "This dsvae is from before version 0.3. Its context is a linear map of the window's log covariance, set in "
-            "closed form, and mixes states, traits and sites. A new model parts them."
+            "This context model is from before version 0.3. Its context is a linear map of the window's log covariance,"
+            " set in closed form, and mixes states, traits and sites. A new model separates them."
         )
     if any(fit.is_ordered for fit in stage.fits.values()):
         yield (
-            "In dsvae, the states (c1…) are how a person's connectivity changes over time, and the traits (t1…) how "
-            "people differ. Each part is in order of importance. In training, the decoder was told each window's "
-            f"participant and its site and TR ({counted(stage.training['sites'], 'combination')}). Encoding needs "
-            "neither."
+            "In the context embedding, the states (c1…) are how a person's connectivity changes over time, and the"
+            " traits (t1…) how people differ. Each part is in order of importance. In training, the decoder was told"
+            f" each window's participant and its site and TR ({counted(stage.training['sites'], 'combination')})."
+            " Encoding needs neither."
         )
     if gains := stage.primary.training.get("likelihood_gains"):
         parts = (f"{every:+.2f} for the {part} ({two:+.2f} from the first two)" for part, (two, every) in gains.items())

@@ -11,16 +11,17 @@ from bids_manifold.analyses import annotations as relating
 from bids_manifold.analyses.annotations import FOLDS, LAGS, SURROGATES
 from bids_manifold.analyses.tables import with_q
 from bids_manifold.analyses.trajectories import inner_mean
-from bids_manifold.console import counted, tracked
+from bids_manifold.console import tracked
 from bids_manifold.cortex.locations import Locations
 from bids_manifold.derivatives.columns import latent_columns
 from bids_manifold.group.cohort import Cohort, Stimuli
 from bids_manifold.group.cohort.annotations import annotations_of
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.group.steps.brain_maps import REGION_COLUMNS, BrainMaps
 from bids_manifold.inputs.annotations import FEWEST_OCCURRENCES
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.reports.figures import COLOURS, label_rows, panels, pictured, shortened
+from bids_manifold.reports.findings import DRIVERS, clearest, share_of
 from bids_manifold.reports.page import ALPHA, Picture, p_text
 
 _MOST_DRAWN = 4
@@ -29,9 +30,9 @@ _MOST_NOTES = 30
 _LAGS = f"from {LAGS[0]} to {LAGS[-1]} s".replace("-", "−")
 _NONE = f"It needs a *_stim.tsv.gz, or events with numbers or with a level that occurs {FEWEST_OCCURRENCES} times."
 _METHODS = (
-    "Each annotation was smoothed, filtered as the runs were, and related to the mean trajectory and to its speed. Its "
-    f"lag ({_LAGS}) and direction were chosen in {FOLDS - 1} of {FOLDS} stretches of time and scored in the other, and "
-    f"the whole procedure was repeated in {SURROGATES:,} phase-randomised surrogates."
+    "Each annotation was smoothed, given any filter that the runs had, and related to the mean trajectory and to its"
+    f" speed. Its lag ({_LAGS}) and direction were chosen in {FOLDS - 1} of {FOLDS} stretches of time and scored in the"
+    f" other, and the whole procedure was repeated in {SURROGATES:,} phase-randomised surrogates."
 )
 
 ANNOTATIONS = Table(
@@ -104,7 +105,8 @@ def annotations(
         drawn = {f"{number}. {shortened(each, 18)}": maps[name][each] for number, each in enumerate(reliable, 1)}
         pictures += brain.pictures(drawn, caption) if drawn else []
     results = [" ".join(_sentences(name, rows, 5)) for name, rows in by_stimulus]
-    findings = [text for name, rows in by_stimulus[:_MOST_DRAWN] for text in _sentences(name, rows, 1)]
+    by_p = sorted(by_stimulus, key=lambda pair: pair[1]["p"].min())[:_MOST_DRAWN]
+    findings = [Finding(DRIVERS, text) for name, rows in by_p for text in _sentences(name, rows, 1)]
     text = "A film's features go together, so an annotation may stand for another that was not measured."
     section = Section([*results, text, *notes], (), pictures, folded_tables={"All the tests": table}, findings=findings)
     return Result(section, [Output(ANNOTATIONS, table), *outputs], [_METHODS], results=results)
@@ -117,23 +119,18 @@ def _described(row: Any) -> str:
 
 def _sentences(stimulus: str, rows: pd.DataFrame, most: int) -> Iterator[str]:
     """Say which annotations go with the trajectory, and give up to `most` of them."""
-    clauses, reliable = [], rows[(rows["q"] <= ALPHA) & (rows["r"] > 0)]
-    for outcome, subject in ("trajectory", "the mean trajectory"), ("speed", "its speed"):
+    reliable = rows[(rows["q"] <= ALPHA) & (rows["r"] > 0)]
+    for outcome, subject in ("trajectory", "the mean trajectory"), ("speed", "the mean's speed"):
         found, count = reliable[reliable["outcome"] == outcome], (rows["outcome"] == outcome).sum()
-        tested, clearest = (
-            counted(count, "annotation"),
-            ", ".join(map(_described, found.nlargest(most, "r").itertuples())),
-        )
-        if clearest:
-            clauses.append(f"{subject} goes with {len(found)} of {tested}, most clearly {clearest}")
+        if named := ", ".join(map(_described, found.nlargest(most, "r").itertuples())):
+            share = share_of(len(found), count, "annotation")
+            yield f"In {stimulus}, {subject} goes with {share}{clearest(len(found), most)} {named}."
         elif count:
-            clauses.append(f"{subject} does not go reliably with any of {tested}")
-    yield f"In {stimulus}, {'; '.join(clauses)}."
+            yield f"In {stimulus}, {subject} goes reliably with {share_of(0, count, 'annotation')}."
     for name, joint in rows[rows["outcome"].str.startswith("pc")].groupby("annotation", sort=False):
         values, count = ", ".join(f"{r:.2f}" for r in joint["r"]), joint.index.isin(reliable.index).sum()
         subject = f"In {stimulus}, the annotations in {name.removeprefix('all of ')} together"
-        verdict = f"reliably predict {count}" if count else "do not reliably predict any"
-        yield f"{subject} {verdict} of the {len(joint)} leading components (r = {values})."
+        yield f"{subject} reliably predict {share_of(count, len(joint), 'leading component')} (r = {values})."
 
 
 @pictured(

@@ -10,15 +10,16 @@ from matplotlib.figure import Figure
 
 from bids_manifold.analyses.nuisance import regressors
 from bids_manifold.analyses.tables import associations_table, with_q
-from bids_manifold.console import abbreviated
+from bids_manifold.console import abbreviated, counted
 from bids_manifold.group.cohort import Earlier, Phenotypes, WindowFeatures, families
 from bids_manifold.group.cohort.cases import find_cases, pooled_groups
 from bids_manifold.group.cohort.covariates import read_covariates
 from bids_manifold.group.cohort.nuisance import nuisance_table
-from bids_manifold.group.step import Arrays, Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Arrays, Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.group.steps.clusters.subtypes import SUBTYPE_COLUMN
 from bids_manifold.inputs.tables import column_key
 from bids_manifold.reports.figures import MOST_POINTS, Plane, gallery, pictured, plane, shortened
+from bids_manifold.reports.findings import STATES, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_DRAWN = 21
@@ -49,6 +50,7 @@ class _Tested(NamedTuple):
     drawn: pd.DataFrame  # These covariates may be shown, and have a row for each window.
     nuisance: str
     notes: list[str]
+    who: str
 
 
 def _test(
@@ -93,7 +95,13 @@ def _test(
         tables[-1].insert(1, "covariate", name)
     shown = set(map(column_key, phenotypes.shown_columns(covariates)))
     drawn = scores.loc[:, [column_key(name) in shown for name in scores]].iloc[windows.run_of_window]
-    return _Tested(pd.concat(tables, ignore_index=True), drawn, ", ".join(regressed) or "nothing", notes)
+    return _Tested(
+        pd.concat(tables, ignore_index=True),
+        drawn,
+        nuisance_in_words(regressed),
+        notes,
+        "the cases" if cases.levels else "all participants",
+    )
 
 
 @step("Associations", "context", ASSOCIATIONS)
@@ -116,8 +124,8 @@ def associations(
 
     what = "visiting each cluster and to the share of time in it"
     section = _section(tested._replace(table=table), what, "Time in the clusters", finding, points)
-    methods = f"Time in each cluster was related to {', '.join(table['covariate'].unique())} by partial correlation"
-    return Result(section, [Output(ASSOCIATIONS, table)], [f"{methods}, with one value a {phenotypes.unit}."])
+    methods = _methods(tested, "the share of time in each cluster, and to whether it was visited at all", phenotypes)
+    return Result(section, [Output(ASSOCIATIONS, table)], [methods])
 
 
 @step("Subtype associations", "context", SUBTYPE_ASSOCIATIONS)
@@ -142,13 +150,24 @@ def subtype_associations(
 
     points = plane(windows.traits, True, "t")
     section = _section(tested._replace(table=table), "being of each subtype", "The subtype", finding, points)
-    methods = f"Each subtype was related to {', '.join(table['covariate'].unique())} by partial correlation"
-    return Result(section, [Output(SUBTYPE_ASSOCIATIONS, table)], [f"{methods}, with one value a {phenotypes.unit}."])
+    methods = _methods(tested, "being of each subtype", phenotypes)
+    return Result(section, [Output(SUBTYPE_ASSOCIATIONS, table)], [methods])
+
+
+def _methods(tested: _Tested, what: str, phenotypes: Phenotypes) -> str:
+    test = "two-sided t-tests of Pearson's correlation"
+    if tested.nuisance:
+        test = (
+            f"two-sided t-tests of the partial correlation given {tested.nuisance}, with the larger of the ordinary "
+            "and the robust (HC3) standard error"
+        )
+    covariates = in_words(tested.table["covariate"].unique())
+    return f"In {tested.who}, with one value a {phenotypes.unit}, we related {covariates} to {what}, by {test}."
 
 
 @pictured(
-    "Everyone's windows in the context space, coloured by age and by each of --covariates. Those without a value are "
-    "left out."
+    "Everyone's windows in the context embedding, coloured by age and by each of --covariates. Those without a value"
+    " are left out."
 )
 def _picture(windows: Plane, covariates: pd.DataFrame) -> Figure:
     figure, all_axes = gallery(min(covariates.shape[1], _MOST_DRAWN), 3, 2.8)
@@ -171,12 +190,16 @@ def _section(tested: _Tested, what: str, subject: str, finding: Callable[[Any], 
     """Report the tests of `what`. `finding` words a reliable row, and `subject` begins the sentence for none."""
     table, count = tested.table, tested.table["p"].count()
     text = (
-        f"Within the clustered group, {count} tests relate {', '.join(table['covariate'].unique())} to {what}. "
-        f"Regressed out: {tested.nuisance}."
+        f"In {tested.who}, we related {in_words(table['covariate'].unique())} to {what} ({counted(count, 'test')})."
+        + f" We adjusted for {tested.nuisance}." * bool(tested.nuisance)
     )
     findings = list(map(finding, table[table["q"] <= ALPHA].nsmallest(12, "q").itertuples()))
-    paragraphs = [text, *(findings or ["None is reliable once they are corrected together."]), *tested.notes]
+    verdict = "None is reliable once they are corrected together." if count else "Too few have values for any test."
+    paragraphs = [text, *(findings or [verdict]), *tested.notes]
     if count and not findings:
-        findings = [f"{subject} does not go reliably with any covariate ({count} tests)."]
+        findings = [
+            f"{subject} does not go reliably with {in_words(table.dropna(subset='p')['covariate'].unique(), 'or')}."
+        ]
     pictures = [_picture(windows, tested.drawn)] if tested.drawn.shape[1] else []
-    return Section(paragraphs, pictures=pictures, folded_tables={"All the tests": table}, findings=findings[:3])
+    leading = [Finding(STATES, finding) for finding in findings[:3]]
+    return Section(paragraphs, pictures=pictures, folded_tables={"All the tests": table}, findings=leading)

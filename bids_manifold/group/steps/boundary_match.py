@@ -7,8 +7,9 @@ from bids_manifold.analyses.boundaries import MATCH_SECONDS, Match, match_bounda
 from bids_manifold.analyses.tables import with_q
 from bids_manifold.group.cohort import Stimuli, Stimulus
 from bids_manifold.group.cohort.stimuli import NEEDS_EVENTS
-from bids_manifold.group.step import Arrays, Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Arrays, Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.inputs.events import SHORTEST_CLIP
+from bids_manifold.reports.findings import DRIVERS, share_of
 from bids_manifold.reports.page import ALPHA, p_text
 
 _WINDOW = f"from {-MATCH_SECONDS[0]} s before it to {MATCH_SECONDS[1]} s after"
@@ -46,15 +47,18 @@ def boundary_match(stimuli: Stimuli, trajectories: Arrays) -> Result:
         raise UnsupportedAnalysisError(f"It needs events away from the run's ends, {NEEDS_EVENTS}.")
     table = with_q(pd.DataFrame(rows, columns=["stimulus", *Match._fields]))
     sentences = {
-        row.Index: f"In {row.stimulus}, the mean trajectory changes abruptly at {row.n_matched} of {row.n_annotated} "
-        f"annotated boundaries, which is {'' if row.q <= ALPHA else 'not reliably '}more than the {row.null_mean:.1f} "
-        f"of shifted ones ({p_text(row.q, 'q')})."
+        row.Index: (
+            f"In {row.stimulus}, the mean trajectory changes abruptly at"
+            f" {share_of(row.n_matched, row.n_annotated, 'annotated boundary', 'annotated boundaries')}. That is"
+            f" {'' if row.q <= ALPHA else 'not reliably '}more than the {row.null_mean:.1f} of chance"
+            f" ({p_text(row.q, 'q')})."
+        )
         for row in table.dropna(subset="q").itertuples()
     }
     unfound = [
         f"No boundary was found in {name}, so there is none to compare."
         for name in table.loc[table["q"].isna(), "stimulus"]
     ]
-    findings = [sentences[row] for row in table.dropna(subset="q").nsmallest(1, "q").index]
+    findings = [Finding(DRIVERS, sentences[row]) for row in table.dropna(subset="q").nsmallest(1, "q").index]
     section = Section([*sentences.values(), *unfound], table=table, findings=findings)
     return Result(section, [Output(BOUNDARY_MATCH, table)], [_METHODS], results=list(sentences.values()))

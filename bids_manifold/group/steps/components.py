@@ -10,6 +10,7 @@ from bids_manifold.reports.page import Picture
 
 _COMPONENTS_DRAWN = 4
 _STIMULI_DRAWN = 4
+_METHODS = "The means' leading components were decoded to maps of the signal."
 
 COMPONENTS = Table(
     "components",
@@ -43,4 +44,4 @@ def components(cohort: Cohort, stimuli: Stimuli, locations: Locations | None, di
         )
         drawn = enumerate(maps[stimulus][:_COMPONENTS_DRAWN], 1)
         pictures += brain.pictures({f"PC{number}": values for number, values in drawn}, caption)
-    return Result(Section([text, *brain.notes], pictures=pictures), outputs)
+    return Result(Section([text, *brain.notes], pictures=pictures), outputs, [_METHODS])

@@ -12,12 +12,16 @@ from bids_manifold.analyses.tables import by_component, with_q
 from bids_manifold.analyses.trajectories import Panel
 from bids_manifold.console import abbreviated, tracked
 from bids_manifold.group.cohort import Exclusions, Stimuli
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports import figures
 from bids_manifold.reports.figures import COLOURS, GREY, MOST_PANELS, pictured
+from bids_manifold.reports.findings import SHARED_RESPONSE, share_of
 from bids_manifold.reports.page import ALPHA, artefact_at_rest, p_text
 
-_METHODS = "Consistency was each participant's correlation with the others' mean along its components."
+_METHODS = (
+    "Consistency was each participant's correlation with the others' mean along its components. It was tested by a "
+    "one-sided t-test, in which each participant was scored only against those before them."
+)
 
 CONSISTENCY = Table(
     "consistency",
@@ -68,7 +72,7 @@ def consistency(stimuli: Stimuli, exclusions: Exclusions) -> Result:
     table = with_q(pd.concat(run_rows, ignore_index=True))
     clips = with_q(pd.concat(clip_rows, ignore_index=True)) if clip_rows else None
     outputs = [Output(CONSISTENCY, table), *([] if clips is None else [Output(CLIP_CONSISTENCY, clips)])]
-    return Result(_section(table, clips, notes, stimuli), outputs, [_METHODS])
+    return Result(_section(table, clips, notes, stimuli), outputs, [*stimuli.methods, _METHODS])
 
 
 @pictured(
@@ -105,10 +109,21 @@ def _clips_picture(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def _finding(first_components: pd.DataFrame) -> str:
+    if (reliable := first_components[first_components["q"] <= ALPHA]).empty:
+        names = abbreviated(first_components["stimulus"])
+        return f"Participants' trajectories are not reliably alike in {names}, along the first component."
+    best = reliable.loc[reliable["r"].idxmax()]
+    return (
+        f"Participants follow each other {'most closely ' * (len(reliable) > 1)}in {best['stimulus']}, with "
+        f"r = {best['r']:.2f} along the first component ({p_text(best['q'], 'q')})."
+    )
+
+
 def _section(table: pd.DataFrame, clips: pd.DataFrame | None, notes: Sequence[str], stimuli: Stimuli) -> Section:
     paragraphs = [
-        f"{stimulus}: r = {rows['r'].iloc[0]:.2f} on the first component, and {(rows['q'] <= ALPHA).sum()} of "
-        f"{len(rows)} components are reliably consistent."
+        f"{stimulus}: r = {rows['r'].iloc[0]:.2f} on the first component. It is reliably above 0 on "
+        f"{share_of((rows['q'] <= ALPHA).sum(), len(rows), 'component')}."
         for stimulus, rows in table.groupby("stimulus", sort=False)
     ]
     names, (tasks, rest) = table["stimulus"].unique(), stimuli.tasks_and_rest
@@ -118,11 +133,8 @@ def _section(table: pd.DataFrame, clips: pd.DataFrame | None, notes: Sequence[st
         pictures.append(_clips_picture(clips))
         folded["Clips, leading components"] = clips[clips["component"] <= 3]
     reliable = table[(table["component"] == 1) & (table["q"] <= ALPHA)]
-    findings = [
-        f"Participants follow each other most closely in {row.stimulus}: r = {row.r:.2f} along the first component "
-        f"({row.r_q1:.2f} to {row.r_q3:.2f} in the middle half of them, {p_text(row.q, 'q')})."
-        for row in reliable[reliable["stimulus"].isin(tasks)].nlargest(1, "r").itertuples()
-    ]
+    in_tasks = table[(table["component"] == 1) & table["stimulus"].isin(tasks)].dropna(subset="q")
+    findings = [Finding(SHARED_RESPONSE, _finding(in_tasks))] if len(in_tasks) else []
     in_step = [name for name in reliable["stimulus"] if name in rest]
     warnings = artefact_at_rest(in_step, "the participants' trajectories correlate")
     return Section(paragraphs, warnings, pictures, folded_tables=folded, findings=findings)

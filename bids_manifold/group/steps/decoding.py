@@ -16,7 +16,10 @@ from bids_manifold.group.step import TESTS, Output, Result, Section, Table, Unsu
 from bids_manifold.reports.figures import COLOURS, label_rows, panels, pictured, shortened
 from bids_manifold.reports.page import ALPHA, p_text
 
-_METHODS = "Tasks were decoded from subspaces found in the other half of the participants."
+_METHODS = (
+    f"The task of each {SEGMENT_SECONDS} s of a trajectory was decoded from subspaces found in the other half of the "
+    "participants."
+)
 
 DECODING = Table(
     "decoding",

@@ -12,10 +12,10 @@ from bids_manifold.analyses import dimensionality as counting
 from bids_manifold.analyses.dimensionality import VARIANCE_SHARE, variance_curve
 from bids_manifold.analyses.tables import by_component, with_q
 from bids_manifold.analyses.trajectories import MARGIN_SECONDS, Panel
-from bids_manifold.console import tracked
+from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.columns import latent_columns
 from bids_manifold.group.cohort import Exclusions, Member, Stimuli
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports.figures import (
     COLOURS,
     GREY,
@@ -26,16 +26,17 @@ from bids_manifold.reports.figures import (
     shared_legend,
     undrawn_note,
 )
+from bids_manifold.reports.findings import SHARED_RESPONSE, clearest, share_of
 from bids_manifold.reports.page import ALPHA, Picture, artefact_at_rest, p_text
 
 _WITHOUT_ENDS = f"without {MARGIN_SECONDS} s at each end of a run"
 _KIND = "individual: the covariance averaged over participants. average: the covariance of their mean trajectory."
 _COLUMNS = ["stimulus", "kind", "n_participants", "n_components", "fraction_of_rest", "null_mean", "p"]
 _REST = "rest"  # All the rest runs together have this name, if they belong to several stimuli.
-_METHODS = (
-    f"Trajectories were analysed after the intrinsic-manifold study, {_WITHOUT_ENDS}. Dimensionality was the number of "
-    f"principal components that hold {VARIANCE_SHARE:.0%} of the variance. That of each mean was described against "
-    "means of circularly shifted participants, and tested by flipping participants' signs."
+_METHODS = f"Dimensionality was the number of principal components that hold {VARIANCE_SHARE:.0%} of the variance."
+_TEST_METHODS = (
+    f"That of each mean was described against {counting.SHIFTS} means of circularly shifted participants, and tested "
+    "by flipping participants' signs."
 )
 
 DIMENSIONALITY = Table(
@@ -119,7 +120,8 @@ def dimensionality(stimuli: Stimuli, exclusions: Exclusions, *, seed: int) -> Re
             _together_picture(variance, _REST if len(rest) > 1 else rest[0].name, tasks[: len(COLOURS) - 1])
         )
     section = _section(table, pictures, [*notes, *undrawn_note(len(covariances))], stimuli)
-    return Result(section, outputs, [_METHODS], shared={name: covariances[name]["average"] for name in nulls})
+    methods = [*stimuli.methods, _METHODS, *[_TEST_METHODS] * bool(nulls)]
+    return Result(section, outputs, methods, shared={name: covariances[name]["average"] for name in nulls})
 
 
 @pictured(
@@ -185,18 +187,27 @@ def _pictures(
     return [_spectra_picture(variance[variance["stimulus"].isin(names)], nulls), _covariance_picture(drawn)]
 
 
-def _findings(averages: pd.DataFrame, tasks: Sequence[str]) -> list[str]:
-    if len(averages) and not (averages["q"] <= ALPHA).any():
-        return ["No mean trajectory needs reliably fewer dimensions than chance."]
-    averages = averages[averages["stimulus"].isin(tasks)]
-    if (reliable := averages[averages["q"] <= ALPHA]).empty:
+def _findings(averages: pd.DataFrame, tasks: Sequence[str]) -> list[Finding]:
+    """Count only the tasks. Rest shares no stimulus, and the stimulus `all` repeats the others."""
+    if (averages := averages[averages["stimulus"].isin(tasks)]).empty:
         return []
+    reliable = averages[averages["q"] <= ALPHA]
+    if reliable.empty:
+        names = abbreviated(averages["stimulus"])
+        return [
+            Finding(
+                SHARED_RESPONSE, f"The mean trajectory does not need reliably fewer dimensions than chance in {names}."
+            )
+        ]
     best = reliable.loc[(reliable["n_components"] / reliable["null_mean"]).idxmin()]
-    return [
-        f"The mean trajectory needs reliably fewer dimensions than chance in {len(reliable)} of {len(averages)} task "
-        f"stimuli, most clearly in {best['stimulus']}: {best['n_components']:.1f} against {best['null_mean']:.1f} "
-        f"({p_text(best['q'], 'q')})."
-    ]
+    among = f"{share_of(len(reliable), len(averages), 'stimulus', 'stimuli')}{clearest(len(reliable))} " * (
+        len(averages) > 1
+    )
+    text = (
+        f"The mean trajectory needs fewer dimensions than chance in {among}{best['stimulus']}, with "
+        f"{best['n_components']:.1f} against {best['null_mean']:.1f} ({p_text(best['q'], 'q')})."
+    )
+    return [Finding(SHARED_RESPONSE, text)]
 
 
 def _section(table: pd.DataFrame, pictures: Sequence[Picture], notes: Sequence[str], stimuli: Stimuli) -> Section:
@@ -208,8 +219,8 @@ def _section(table: pd.DataFrame, pictures: Sequence[Picture], notes: Sequence[s
     )
     results = [
         f"{row.stimulus}: the mean needs {row.n_components:.1f} components for {VARIANCE_SHARE:.0%} of its variance, "
-        f"{'fewer' if row.q <= ALPHA else 'not reliably fewer'} than the null's {row.null_mean:.1f} "
-        f"(p = {row.p:.3f}, q = {row.q:.3f})."
+        f"and the null {row.null_mean:.1f}. The test finds it {'' if row.q <= ALPHA else 'not '}reliably lower than "
+        f"chance ({p_text(row.p)}, {p_text(row.q, 'q')})."
         for row in averages.itertuples()
     ]
     in_step = [name for name in averages.loc[averages["q"] <= ALPHA, "stimulus"] if name in rest]

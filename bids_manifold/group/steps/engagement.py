@@ -13,8 +13,9 @@ from bids_manifold.analyses.tables import tests_table
 from bids_manifold.console import progress
 from bids_manifold.group.cohort import Cohort, Exclusions, Member, Stimuli, Stimulus, families
 from bids_manifold.group.cohort.stimuli import NEEDS_EVENTS
-from bids_manifold.group.step import TESTS, Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import TESTS, Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured, viewing_names
+from bids_manifold.reports.findings import DRIVERS, share_of
 from bids_manifold.reports.page import ALPHA, p_text
 from bids_manifold.workers import in_workers
 
@@ -27,9 +28,10 @@ _MOST_CLIPS_DRAWN = 60
 _SHORT_CLIPS = f"It needs clips that last well over {ONSET_RESPONSE_SECONDS} s, {NEEDS_EVENTS}."
 _METHODS = (
     f"Mean speed after each clip's first {ONSET_RESPONSE_SECONDS} s was compared between clips by a repeated-measures "
-    "ANOVA with a sign-flipping p, and against arbitrary cuts of the same runs; the larger p is given. Runs were "
-    "compared only after undoing their separate z-scoring."
+    "ANOVA with a sign-flipping p, and against arbitrary cuts of the same runs; the larger p is given."
 )
+_RESCALING = "A participant's runs were compared only after undoing their separate z-scoring."
+_DECLINES = "The trend in speed over the viewings of a clip was tested across participants by a t-test."
 
 ENGAGEMENT = Table(
     "engagement",
@@ -127,7 +129,9 @@ def engagement(
     has_several_scales = len({(run.participant, run.scale) for run in runs}) > len({run.participant for run in runs})
     section = _section(table, anova, pairs, declines, [_UNKNOWN_SCALE] if has_several_scales else [])
     tests = {"engagement": tests_table(found.anova, found.pairs), "repetition": declines}
-    return Result(section, [Output(ENGAGEMENT, table)], [_METHODS], tests)
+    was_rescaled = len({(run.participant, run.scale) for run in runs}) < len(runs)
+    methods = [_METHODS] * bool(len(anova)) + [_RESCALING] * was_rescaled + [_DECLINES] * bool(len(declines))
+    return Result(section, [Output(ENGAGEMENT, table)], methods, tests)
 
 
 @pictured(
@@ -159,13 +163,13 @@ def _section(
     )
     findings = []
     for row in anova.itertuples():
-        verdict = "differs more" if row.p <= ALPHA else "does not reliably differ more"
-        findings.append(
-            f"Speed {verdict} between the clips than between arbitrary cuts (F({row.df:g}, {row.df_error:g}) = "
-            f"{row.statistic:.2f} across participants; {p_text(row.p)}, the larger of the two tests')."
-        )
-        if row.p <= ALPHA and len(pairs):
-            findings[0] += f" {(pairs['q'] <= ALPHA).sum()} of {len(pairs)} pairs differ."
+        verdict = "differs" if row.p <= ALPHA else "does not reliably differ"
+        findings.append(f"Speed {verdict} between the clips, beyond what arbitrary cuts give ({p_text(row.p)}).")
+        text += f" Across participants alone, F({row.df:g}, {row.df_error:g}) = {row.statistic:.2f}."
+        if row.p <= ALPHA and len(pairs) > 1:
+            findings[0] += (
+                f" It differs reliably in {share_of((pairs['q'] <= ALPHA).sum(), len(pairs), 'pair')} of clips."
+            )
     for row in declines.itertuples():
         trend = "does not reliably change" if row.q > ALPHA else "declines" if row.statistic < 0 else "rises"
         clip = row.contrast.rpartition(":")[0]
@@ -174,4 +178,5 @@ def _section(
         )
     folded = {"Clips": table} | ({"Pairs of clips": pairs} if len(pairs) else {})
     paragraphs = [text, *(findings or ["There are too few participants, or too few clips on one scale, for a test."])]
-    return Section(paragraphs, warnings, [_picture(table)], folded_tables=folded, findings=findings[:2])
+    leading = [Finding(DRIVERS, finding) for finding in findings[:2]]
+    return Section(paragraphs, warnings, [_picture(table)], folded_tables=folded, findings=leading)

@@ -1,4 +1,4 @@
-"""This step compares the geometry of the context embedding with that of windowed connectivity (wFNC)."""
+"""This step compares the geometry of the context embedding with that of windowed connectivity."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ _FEWEST_IN_A_CELL = 5
 
 GEOMETRY = Table(
     "geometry",
-    "How far distances between windows in the embedding follow those in wFNC.",
+    "How far distances between windows in the embedding follow those in windowed connectivity.",
     {
         "model": "The variant.",
         "part": "states or traits; context for a model that has no parts.",
@@ -51,18 +51,24 @@ def geometry(windows: WindowFeatures, exclusions: Exclusions) -> Result:
     table = pd.DataFrame(rows, columns=list(GEOMETRY.columns))
 
     text = (
-        f"Distances between windows in wFNC explain {table['distance_r2'].iloc[0]:.0%} of the variance of their "
-        f"distances in the embedding's {table['part'].iloc[0]}. A low share is to be expected of a few dimensions "
-        "against thousands, most of which are noise."
+        f"Distances between windows in windowed connectivity explain {table['distance_r2'].iloc[0]:.0%} of the variance"
+        f" of their distances in the {table['part'].iloc[0]}. A few dimensions need not follow thousands, most of which"
+        " are noise."
+    )
+    methods = (
+        f"Distances in the embedding were correlated with those in windowed connectivity, among {len(sampled)} windows."
     )
     points, names = plane(windows.states, windows.stage.primary.is_ordered)
     pictures = [_picture(cells, names, windows.networks)] if (cells := _cell_connectivity(windows, points)) else []
-    return Result(Section([text], pictures=pictures, folded_tables={"The table": table}), [Output(GEOMETRY, table)])
+    return Result(
+        Section([text], pictures=pictures, folded_tables={"The table": table}), [Output(GEOMETRY, table)], [methods]
+    )
 
 
 @pictured(
-    "The mean wFNC of the windows in each part of the embedding, less that of all windows. Each axis is cut into "
-    f"{_GRID} equally full parts. A pattern that changes smoothly across the grid is what that axis stands for."
+    "The mean windowed connectivity of the windows in each part of the embedding, less that of all windows. Each axis"
+    f" is cut into {_GRID} equally full parts. A pattern that changes smoothly across the grid is what that axis stands"
+    " for."
 )
 def _picture(
     cells: Mapping[tuple[int, int], np.ndarray], names: tuple[str, str], networks: Mapping[str, str | None]

@@ -62,7 +62,11 @@ def identification(cohort: Cohort, dataset: Dataset, stimuli: Stimuli, exclusion
     if not rows:
         raise UnsupportedAnalysisError("It needs two participants who each have the same two runs.")
     table = pd.DataFrame(rows, columns=["stimulus_a", "stimulus_b", "features", "accuracy", "chance", "n_participants"])
-    return Result(_section(table), [Output(IDENTIFICATION, table)])
+    methods = (
+        f"In {len(sampled)} participants, each run was matched to the most similar of everyone's other runs, by the "
+        "correlations between the latents and by those between the regions."
+    )
+    return Result(_section(table), [Output(IDENTIFICATION, table)], [methods])
 
 
 @pictured(
@@ -75,8 +79,9 @@ def _picture(table: pd.DataFrame) -> Figure:
 
 def _section(table: pd.DataFrame) -> Section:
     means = table.groupby("features")["accuracy"].mean()
+    scope = "Over all pairs of runs" if len(table) > len(_FEATURES) else "From one run to the other"
     text = (
-        f"Over all pairs of runs, the latents identify {means['latent']:.0%} of the participants and connectivity "
+        f"{scope}, the latents identify {means['latent']:.0%} of the participants and connectivity "
         f"{means['connectivity']:.0%}. Chance is {table['chance'].mean():.1%}."
     )
     return Section([text], pictures=[_picture(table)], folded_tables={"The table": table})

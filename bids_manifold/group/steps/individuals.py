@@ -16,6 +16,8 @@ from bids_manifold.group.step import Output, Result, Section, Table, Unsupported
 from bids_manifold.reports.figures import COLOURS, MOST_PANELS, label_rows, panels, pictured
 from bids_manifold.workers import in_threads
 
+_METHODS = "Consistency, mean speed and dimensionality were also measured in each run by itself."
+
 INDIVIDUALS = Table(
     "individuals",
     f"Each run's part in its stimulus, as a whole and in each clip, without {MARGIN_SECONDS} s at each end of the run.",
@@ -72,7 +74,9 @@ def individuals(stimuli: Stimuli) -> Result:
         "The table has these for every run, and for every clip in it. Two people's consistencies are not independent."
     )
     return Result(
-        Section([text, *notes], pictures=[_picture(table[table["viewing"].isna()])]), [Output(INDIVIDUALS, table)]
+        Section([text, *notes], pictures=[_picture(table[table["viewing"].isna()])]),
+        [Output(INDIVIDUALS, table)],
+        [_METHODS],
     )
 
 

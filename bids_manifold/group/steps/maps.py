@@ -104,7 +104,9 @@ def maps(stimuli: Stimuli, trajectories: Arrays, *, map_clip: str | None, seed: 
     with noting(paragraphs, f"The path through {viewing.clip}"):
         outputs.append(Output(PATH, table := _path(stimulus, viewing, trajectories[stimulus.name], seed)))
         pictures.append(_path_picture(table))
-    return Result(Section(paragraphs, pictures=pictures), outputs)
+    clips = " and ".join(dict.fromkeys(pd.DataFrame(output.content)["trial_type"].iloc[0] for output in outputs))
+    methods = [f"The latents in {clips} were displayed by t-SNE."] if outputs else []
+    return Result(Section(paragraphs, pictures=pictures), outputs, methods)
 
 
 @pictured(

@@ -14,6 +14,11 @@ from bids_manifold.group.cohort import Stimuli
 from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.reports.figures import pictured, plot_pairs
 
+_METHODS = (
+    "The overlap of two means' subspaces was the mean squared cosine of their principal angles. It was described "
+    "against that of means without the shared response."
+)
+
 OVERLAP = Table(
     "overlap",
     "Overlap between the subspaces of two mean trajectories.",
@@ -40,13 +45,13 @@ def overlap(stimuli: Stimuli, *, seed: int) -> Result:
         (first, second, *subspaces.overlap(found[first], found[second])) for first, second in combinations(found, 2)
     ]
     table = pd.DataFrame(rows, columns=["stimulus_a", "stimulus_b", *OVERLAP.columns])
-    return Result(_section(table), [Output(OVERLAP, table)])
+    return Result(_section(table), [Output(OVERLAP, table)], [_METHODS])
 
 
 @pictured(
     "How much of the smaller of two mean trajectories' subspaces lies in the other: 1 if all, 0 if they are at right "
     "angles. The null is the overlap of means with the shared response taken out, so two stimuli use the same "
-    "directions where the left cell is darker than the right."
+    "directions where the observed overlap is the greater."
 )
 def _picture(table: pd.DataFrame) -> Figure:
     return plot_pairs({"Observed": (table, "overlap"), "Null": (table, "null_mean")}, "overlap")
@@ -54,9 +59,15 @@ def _picture(table: pd.DataFrame) -> Figure:
 
 def _section(table: pd.DataFrame) -> Section:
     most = table.loc[(table["overlap"] - table["null_mean"]).idxmax()]
+    if len(table) == 1:
+        lead = "The overlap is that of"
+    elif most["overlap"] > most["null_mean"]:
+        lead = "The overlap furthest above its null is that of"
+    else:
+        lead = "No overlap is above its null. The nearest is that of"
     text = (
-        f"The overlap furthest above its null is between {most['stimulus_a']} and {most['stimulus_b']}: "
-        f"{most['overlap']:.2f} against {most['null_mean']:.2f}. Each subspace has the components that stand above the "
-        f"null's, and at least one: {most['size_a']} and {most['size_b']} here."
+        f"{lead} {most['stimulus_a']} and {most['stimulus_b']}: {most['overlap']:.2f} against a null of "
+        f"{most['null_mean']:.2f}. It is not tested. Each subspace has the components that stand above the null's, and "
+        f"at least one: {most['size_a']} and {most['size_b']} here."
     )
     return Section([text], pictures=[_picture(table)], folded_tables={"The table": table})

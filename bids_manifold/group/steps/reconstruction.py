@@ -14,14 +14,15 @@ from bids_manifold.analyses.tables import tests_table
 from bids_manifold.derivatives.columns import R2_COLUMNS, R2_MODELS, UNSMOOTHED
 from bids_manifold.group.cohort import Cohort, Exclusions, Member
 from bids_manifold.group.cohort.members import task_level
-from bids_manifold.group.step import TESTS, Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import TESTS, Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.reports.figures import COLOURS, GREY, panels, pictured, shortened
+from bids_manifold.reports.findings import MODELS, in_words
 
 _TEST_SET = "model-test"
 _KEYS = ["task", "acq", "participant"]
 _WELL_BELOW = 0.1
 _BASELINES = ["pca", "ica"]
-_NAMES = {"vae": "VAE", "linear": "linear model", "pca": "PCA", "ica": "ICA", "null": "prior null"}
+_NAMES = {"vae": "VAE", "linear": "linear model", "pca": "PCA", "ica": "ICA", "null": "random latents"}
 
 RECONSTRUCTION = Table(
     "reconstruction",
@@ -95,7 +96,12 @@ def reconstruction(cohort: Cohort, exclusions: Exclusions) -> Result:
     )
     tests = tests_table(against_encoder, between)
     section = _section(table, tests, is_pca, is_surface)
-    return Result(section, [Output(RECONSTRUCTION, table)], tests={"reconstruction": tests})
+    frame = "a frame, smoothed to 6 mm FWHM," if is_surface else "a frame"
+    methods = (
+        f"Reconstruction was the squared spatial correlation between {frame} and its decoded latents, in participants "
+        "whom the frame encoder was not trained on."
+    )
+    return Result(section, [Output(RECONSTRUCTION, table)], [methods], {"reconstruction": tests})
 
 
 @pictured(
@@ -128,8 +134,9 @@ def _warnings(table: pd.DataFrame, means: pd.Series) -> Iterator[str]:
 
 
 def _listed(means: pd.Series) -> str:
-    *first, last = (f"{r2:.3f} for {'the ' * (model not in _BASELINES)}{_NAMES[model]}" for model, r2 in means.items())
-    return f"{', '.join(first)} and {last}"
+    return in_words(
+        f"{r2:.3f} for {'the ' * (model in ('vae', 'linear'))}{_NAMES[model]}" for model, r2 in means.items()
+    )
 
 
 def _section(table: pd.DataFrame, tests: pd.DataFrame, is_pca: bool, is_surface: bool) -> Section:
@@ -138,7 +145,7 @@ def _section(table: pd.DataFrame, tests: pd.DataFrame, is_pca: bool, is_surface:
     scores = _listed(means["r2"].drop(_BASELINES) if is_pca else means["r2"])
     text = f"In participants whom the frame encoder was not trained on, r² averaged over the tasks is {scores}."
     if is_pca:
-        text += " For regions, the closed form is PCA itself."
+        text += " For regions, this encoder is PCA itself."
     if is_surface and means["r2_unsmoothed"].notna().all():
         text += f" That is against smoothed frames. Against unsmoothed ones it is {_listed(means['r2_unsmoothed'])}."
     paragraphs, folded = [text], {"The table": table} | ({"Tests": tests} if len(tests) else {})
@@ -147,4 +154,8 @@ def _section(table: pd.DataFrame, tests: pd.DataFrame, is_pca: bool, is_surface:
     if tests.empty:
         paragraphs.append("Too few participants were held out to test the differences.")
     warnings = list(_warnings(table, means["r2"]))
-    return Section(paragraphs, warnings, [_picture(table)], folded_tables=folded, findings=[text])
+    finding = (
+        f"The frame encoder is a {_NAMES[means.index[0]]}. In people whom it was not trained on, it reconstructs "
+        f"{'smoothed ' * is_surface}frames with r² = {means['r2'].iloc[0]:.2f}."
+    )
+    return Section(paragraphs, warnings, [_picture(table)], folded_tables=folded, findings=[Finding(MODELS, finding)])

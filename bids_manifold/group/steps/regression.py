@@ -16,12 +16,21 @@ from bids_manifold.analyses.nuisance import residuals
 from bids_manifold.analyses.tables import with_q
 from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.group.cohort import Comparisons, Earlier, Exclusions, Phenotypes, Planned, Sites, WindowFeatures
-from bids_manifold.group.cohort.feature_sets import BASELINES, Predictors, feature_names, feature_sets, features_of
+from bids_manifold.group.cohort.feature_sets import (
+    BASELINES,
+    Predictors,
+    baseline_methods,
+    feature_labels,
+    feature_names,
+    feature_sets,
+    features_of,
+)
 from bids_manifold.group.cohort.newcomers import for_apply
 from bids_manifold.group.cohort.nuisance import training_follows
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.inputs.tables import column_key
 from bids_manifold.reports.figures import COLOURS, label_rows, panels, pictured, shortened
+from bids_manifold.reports.findings import about, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _FEATURES = {
@@ -70,6 +79,8 @@ class _Regressions:
     predictors: Predictors
     rows: list[dict[str, Any]] = field(default_factory=list)
     predictions: list[pd.DataFrame] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)  # These say what was not tested.
     # Each target's score and the prediction from its first feature set are drawn, both beyond the nuisance.
     drawn: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -109,12 +120,13 @@ class _Regressions:
                 keys, comparison.design.participants, comparison.effect, result.predictions, result.adjusted
             )
             predictor = predicting.final_predictor(comparison, comparison.outcomes(by_run[best]))
+            # A later --apply needs the sites' offsets of these predictions, which harmonising stores in `fitted`.
             self._harmonised(number, by_run[best] @ predictor[1:, :-1].T, planned.runs, fitted)
             fitted.arrays[f"predictor{number}"] = predictor
             fitted.predictors.append(keys)
             self.predictors.add(target, target, feature_set.name, feature_set.candidates[best], predictor[1, :-1])
 
-    def apply(self, earlier: FittedAnalysis, number: int, comparisons: Comparisons, notes: list[str]) -> None:
+    def apply(self, earlier: FittedAnalysis, number: int, comparisons: Comparisons) -> None:
         """Score everyone with one earlier predictor, and test it on those who are new and have the score."""
         keys, predictor, members = (
             earlier.predictors[number],
@@ -124,7 +136,7 @@ class _Regressions:
         target, phenotypes, runs = keys["target"], comparisons.phenotypes, pd.DataFrame({"member": members})
         plain, adjusted = predicting.predicted(predictor, self._features(keys["source"], keys["size"], runs))
         adjusted = self._harmonised(number, adjusted[:, None], runs, earlier)[:, 0]
-        notes += self.sites.sentences(f"predictor{number}")
+        self.notes += self.sites.sentences(f"predictor{number}")
         self.predictors.add(target, target, keys["features"], keys["source"], predictor[1, :-1])
         values = phenotypes.scores(target, members) if phenotypes.table.first_of(target) else np.full(len(runs), np.nan)
         by_run = pd.DataFrame(np.column_stack([values, plain, adjusted]))
@@ -132,11 +144,11 @@ class _Regressions:
         self._add_predictions(
             keys, people.index, *people.to_numpy().T, seen_before=people.index.isin(list(comparisons.seen_before))
         )
-        with noting(notes, f"The test of {target}"):
+        with noting(self.limits, f"The test of {target}"):
             if np.isnan(values).all():
                 raise UnsupportedAnalysisError("No one here has the score.")
             planned, limits = comparisons.of_score(target)
-            notes += limits
+            self.limits += limits
             if planned:
                 tested = planned.comparison.outcomes(by_run.to_numpy()[planned.runs.index, 1:])
                 self._add_row(keys, planned, predicting.evaluate_predictions(planned.comparison, *tested.T))
@@ -161,33 +173,36 @@ def regression(
     if not (numbers if earlier else phenotypes.score_targets):
         reason = "The analysis in --apply predicted no such score." if earlier else "It needs a score in --target."
         raise UnsupportedAnalysisError(reason)
-    members, notes = windows.members_for("regression", exclusions), list[str]()
+    members = windows.members_for("regression", exclusions)
     found = _Regressions(windows, sites, Predictors(windows))
     if earlier:
         for number in numbers:
-            found.apply(earlier.fitted, number, comparisons, notes)
+            found.apply(earlier.fitted, number, comparisons)
     for target in () if earlier else phenotypes.score_targets:
         planned, limits = comparisons.of_score(target)
-        notes += limits
+        found.limits += limits
         if planned:
             lacking = (member for row, member in enumerate(members) if row not in planned.runs.index)
             exclusions.add(lacking, f"regression of {target}", f"has no {target}")
             found.fit(planned, learnt)
 
-    notes = list(dict.fromkeys(notes))
+    notes, limits = (list(dict.fromkeys(texts)) for texts in (found.notes, found.limits))
     outputs = [Output(SCORE_PREDICTIONS, pd.concat(found.predictions))] if found.predictions else []
     if not found.rows:
-        return Result(Section(notes, findings=notes), outputs)
+        return Result(Section(notes, limits=limits), outputs)
     table = with_q(pd.DataFrame(found.rows))
     by_target = list(table.groupby("target", sort=False))
-    findings = [text for target, rows in by_target for text in _findings(target, rows, bool(earlier))]
+    findings = [
+        Finding(about(target), text, number)
+        for number, (target, rows) in enumerate(by_target, 1)
+        for text in _findings(target, rows, bool(earlier))
+    ]
     pictures = [_picture(target, rows, found.drawn[target]) for target, rows in by_target]
     results = [_results(target, rows) for target, rows in by_target]
     warnings = [text for target, rows in by_target for text in _warnings(target, rows)]
-    findings += [note for note in notes if "not tested" in note or "left out" in note]
-    section = Section([*results, *notes], warnings, pictures, folded_tables={"The table": table}, findings=findings)
+    section = Section([*results, *notes], warnings, pictures, None, {"The table": table}, findings, limits)
     fitted = for_apply(learnt, windows, phenotypes.family_of) if learnt.predictors else None
-    methods = _methods(table, phenotypes.unit, bool(earlier))
+    methods = [*_methods(table, phenotypes.unit, bool(earlier)), *baseline_methods(windows, table)]
     return Result(
         section, [Output(REGRESSION, table), *outputs], methods, {}, found.predictors.shared(), fitted, results
     )
@@ -204,7 +219,7 @@ def _is_reliable(row: pd.Series) -> bool:
 
 
 def _adjusted(rows: pd.DataFrame) -> str:
-    return f", once adjusted for {names}" if pd.notna(names := rows["adjusted_for"].iloc[0]) else ""
+    return f", once adjusted for {nuisance_in_words(names)}" if pd.notna(names := rows["adjusted_for"].iloc[0]) else ""
 
 
 def _results(target: str, rows: pd.DataFrame) -> str:
@@ -229,9 +244,9 @@ def _findings(target: str, rows: pd.DataFrame, is_applied: bool) -> Iterator[str
             else "No, the context embedding does not reliably predict"
         )
         yield f"{verdict} {target} in {who}{_adjusted(rows)}: {_r_text(primary)}."
-    for _, best in rows[rows["features"].isin(BASELINES)].nlargest(1, "r").iterrows():
+    for _, best in rows.assign(name=feature_names(rows))[rows["features"].isin(BASELINES)].nlargest(1, "r").iterrows():
         verdict = "predicts" if _is_reliable(best) else "does not reliably predict"
-        yield f"The best baseline, {BASELINES[best['features']]}, {verdict} {target}: {_r_text(best)}."
+        yield f"The best baseline, {best['name']}, {verdict} {target}: {_r_text(best)}."
 
 
 def _warnings(target: str, rows: pd.DataFrame) -> Iterator[str]:
@@ -241,7 +256,7 @@ def _warnings(target: str, rows: pd.DataFrame) -> Iterator[str]:
 
 
 def _methods(table: pd.DataFrame, unit: str, is_applied: bool) -> list[str]:
-    targets = " and ".join(table["target"].unique())
+    targets = in_words(table["target"].unique())
     how = (
         f"by ridge regression, in {REPEATS} repeats of {FOLDS}-fold cross-validation by {unit}, with the nuisance "
         "regressed out within each fold"
@@ -251,6 +266,10 @@ def _methods(table: pd.DataFrame, unit: str, is_applied: bool) -> list[str]:
         "The partial correlation of predictions and scores has Fisher's 95% interval"
         f"{'' if is_applied else ' with its variance doubled'}, and a p from {comparing.PERMUTATIONS:,} permutations "
         "of the score's residuals within sites and families.",
+        *(
+            f"For {target}, the nuisance was {nuisance_in_words(columns)}."
+            for (target, columns), _ in table.groupby(["target", "adjusted_for"])
+        ),
     ]
 
 
@@ -267,8 +286,8 @@ def _picture(target: str, rows: pd.DataFrame, drawn: np.ndarray) -> Figure:
         summary.scatter(rows["r_new_site"], heights + 0.2, color=COLOURS[1], marker="^", label="at a new site")
     summary.axvline(0, color="black", linewidth=0.6)
     summary.set(title=name, xlabel="r, beyond the nuisance")
-    label_rows(summary, feature_names(rows))
+    label_rows(summary, feature_labels(rows))
     scatter.scatter(drawn[:, 0], drawn[:, 1], s=10, color=COLOURS[0], alpha=0.7, linewidths=0)
-    scatter.set(title=feature_names(rows).iloc[0], xlabel=name, ylabel="predicted")
+    scatter.set(title=feature_labels(rows).iloc[0], xlabel=name, ylabel="predicted")
     figure.legend(loc="outside lower center", ncols=2)
     return figure

@@ -16,8 +16,9 @@ from bids_manifold.analyses.tables import by_component
 from bids_manifold.analyses.trajectories import leading_axes
 from bids_manifold.console import tracked
 from bids_manifold.group.cohort import Exclusions, Member, Stimuli
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports.figures import COLOURS, GREY, panels, pictured
+from bids_manifold.reports.findings import SHARED_RESPONSE
 
 _MOST_VIEWINGS = 6
 _COURSES_DRAWN = 5
@@ -136,4 +137,5 @@ def _section(table: pd.DataFrame, courses: Mapping[str, _Courses], notes: Sequen
     drawn = first.index[:_CLIPS_DRAWN]
     pictures = [_picture(clip, table[table["trial_type"] == clip], *courses[clip]) for clip in drawn]
     folded = {"Leading components": table[table["component"] <= 5]}
-    return Section([*findings, *notes[:5]], pictures=pictures, folded_tables=folded, findings=findings[:1])
+    leading = [Finding(SHARED_RESPONSE, finding) for finding in findings[:1]]
+    return Section([*findings, *notes[:5]], pictures=pictures, folded_tables=folded, findings=leading)

@@ -13,8 +13,9 @@ from bids_manifold.analyses.similarity import PERMUTATIONS
 from bids_manifold.analyses.tables import with_q
 from bids_manifold.console import tracked
 from bids_manifold.group.cohort import Stimulus, Viewers, families
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports.figures import COLOURS, GREY, gallery, pictured, robust_limit, shortened
+from bids_manifold.reports.findings import RELATIVES, about, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_DRAWN = 6
@@ -94,9 +95,12 @@ def similarity(viewers: Viewers) -> Result:
         (),
         pictures,
         folded_tables={"The table": table},
-        findings=[results[row] for row in clearest],
+        findings=[
+            Finding(RELATIVES if model == "family" else about(target), results[row])
+            for (target, model), row in clearest.items()
+        ],
     )
-    return Result(section, [Output(SIMILARITY, table)], list(_methods(set(table["model"]))), results=results)
+    return Result(section, [Output(SIMILARITY, table)], list(_methods(table)), results=results)
 
 
 def _sentence(row: Any) -> str:
@@ -107,20 +111,23 @@ def _sentence(row: Any) -> str:
         who = f"people with {'similar' if row.model == 'nearest' else 'low' if is_low else 'high'} {row.target}"
         than, effect = "others", f"r = {row.estimate:.2f} with the model, {row.n_participants} participants"
     verdict = "have" if row.q <= ALPHA and (row.estimate > 0 or row.model == "high") else "do not have reliably"
-    adjusted = f"; adjusted for {row.adjusted_for}" if pd.notna(row.adjusted_for) else ""
+    adjusted = f"; adjusted for {nuisance_in_words(row.adjusted_for)}" if pd.notna(row.adjusted_for) else ""
     figures = f"{effect}, {p_text(row.q, 'q')}{adjusted}"
     return f"In {row.stimulus}, {who} {verdict} more similar trajectories than {than} ({figures})."
 
 
-def _methods(models: set[str]) -> Iterator[str]:
+def _methods(table: pd.DataFrame) -> Iterator[str]:
+    models, scores = set(table["model"]), in_words(table.loc[table["model"] != "family", "target"].unique())
     yield "The similarity of two participants was the correlation of their trajectories over all latents."
     if "nearest" in models:
         yield (
-            "Among unrelated pairs, it was correlated with the closeness and with the mean of their ranked scores, "
-            f"beyond the nuisance, and tested by {PERMUTATIONS:,} permutations of people within sites and families."
+            f"Among unrelated pairs, it was correlated with the closeness and with the mean of their ranks in {scores},"
+            f" beyond the nuisance, and tested by {PERMUTATIONS:,} permutations of people within sites and families."
         )
     if "family" in models:
         yield f"Relatives were compared with strangers, beyond the nuisance, in {PERMUTATIONS:,} permutations."
+    if columns := dict.fromkeys(", ".join(table["adjusted_for"].dropna()).split(", ")).keys() - {""}:
+        yield f"That nuisance was {nuisance_in_words(sorted(columns))}."
 
 
 @pictured(

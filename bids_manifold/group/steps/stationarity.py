@@ -11,9 +11,10 @@ from bids_manifold.console import abbreviated, counted
 from bids_manifold.group.cohort import Exclusions, Member, WindowFeatures
 from bids_manifold.group.cohort.members import grouped, map_runs, task_level
 from bids_manifold.group.cohort.regions import Recoder
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.inputs.run import is_rest, stimulus_names
 from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured
+from bids_manifold.reports.findings import STATES
 from bids_manifold.reports.page import ALPHA, p_text
 
 # The tasks share this much time, so that a large study takes no longer than a small one.
@@ -130,17 +131,16 @@ def _section(table: pd.DataFrame) -> Section:
 
     findings, has_states = [], table["q"] <= ALPHA
     if has_states.any():
-        findings.append(
-            f"Within runs, states persist more than in stationary surrogates in {listed(table[has_states])}."
-        )
+        findings.append(f"Within runs, states last longer than chance in {listed(table[has_states])}.")
     if not has_states.all():
         findings.append(
-            f"No states were found within runs of {listed(table[~has_states])}. Differences in the occupancy of "
-            "clusters there may be differences in static connectivity."
+            f"No lasting states were found within runs of {listed(table[~has_states])}. Differences in the occupancy of"
+            " clusters there may be differences in static connectivity."
         )
     text = (
         "Only participants whom the model was not fitted to are tested. Any lasting change counts, including one that "
         "a task, drowsiness or a minute of restlessness brings. Differences between runs do not, and nor does the "
         "response that everyone has to a stimulus."
     )
-    return Section([*findings, text], pictures=[_picture(table)], folded_tables={"The table": table}, findings=findings)
+    leading = [Finding(STATES, finding) for finding in findings]
+    return Section([*findings, text], pictures=[_picture(table)], folded_tables={"The table": table}, findings=leading)

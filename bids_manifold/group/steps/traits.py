@@ -11,6 +11,7 @@ from bids_manifold.group.step import Output, Result, Section, Table, step
 
 _MOST_SITE_SHARE = 0.25
 _LEAST_UNSEEN_SD = 0.8
+_METHODS = "Each trait was described by the shares of its variance that lie between people and between sites."
 
 TRAITS = Table(
     "traits",
@@ -49,7 +50,7 @@ def traits(windows: WindowFeatures, phenotypes: Phenotypes, exclusions: Exclusio
             "motion_r": means.assign(motion=motion).corr("spearman")["motion"].to_numpy()[:-1],
         }
     )
-    return Result(_section(table), [Output(TRAITS, table)])
+    return Result(_section(table), [Output(TRAITS, table)], [_METHODS])
 
 
 def _section(table: pd.DataFrame) -> Section:

@@ -15,7 +15,7 @@ from bids_manifold.group.steps.explorer import trajectory_views
 from bids_manifold.reports.figures import COLOURS, GREY, MOST_PANELS, mark_events, panels, pictured, plot_components
 
 _SURROUNDINGS = f"the surrounding {SURROUNDING_SECONDS} s"
-_METHODS = (
+_BOUNDARY_METHODS = (
     f"Boundaries were peaks of the mean's speed that were {LOWEST_Z:g} robust SDs above {_SURROUNDINGS} and shared "
     "beyond chance, corrected over time and stimuli."
 )
@@ -56,7 +56,7 @@ def trajectories(stimuli: Stimuli, *, seed: int) -> Result:
             frames[stimulus.name] = np.array([round(boundary.onset / tr) for boundary in found], int)
     outputs.append(Output(BOUNDARIES, boundaries := pd.DataFrame(rows, columns=["stimulus", *BOUNDARIES.columns])))
     shared = frames | {"views": np.array(json.dumps(trajectory_views(stimuli.with_joined)))}
-    return Result(_section(stimuli, frames, boundaries), outputs, [_METHODS], shared=shared)
+    return Result(_section(stimuli, frames, boundaries), outputs, [*stimuli.methods, _BOUNDARY_METHODS], shared=shared)
 
 
 @pictured(

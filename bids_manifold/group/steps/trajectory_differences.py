@@ -1,6 +1,6 @@
 """This step compares the trajectories of a target's groups, or of two conditions within people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,8 +15,9 @@ from bids_manifold.analyses.trajectory_differences import SMOOTHING_SECONDS, Dif
 from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.group import mean_as_table
 from bids_manifold.group.cohort import Planned, Stimulus, Viewers
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports.figures import COLOURS, GREY, panels, pictured, shortened
+from bids_manifold.reports.findings import about, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_DRAWN = 6
@@ -118,7 +119,7 @@ def trajectory_differences(viewers: Viewers) -> Result:
     if not found:
         if not notes:
             raise UnsupportedAnalysisError("It needs a task that people share, and groups or two sessions of it.")
-        return Result(Section(notes, findings=notes[:_MOST_DRAWN]))
+        return Result(Section(notes[_MOST_DRAWN:], limits=notes[:_MOST_DRAWN]))
 
     tests, partings, outputs = [], [], []
     for number, compared in enumerate(found, 1):
@@ -135,15 +136,20 @@ def trajectory_differences(viewers: Viewers) -> Result:
     results = [_sentence(rows, parted[parted["comparison"] == number]) for number, rows in table.groupby("comparison")]
     clearest = sorted(table.groupby("comparison")["p"].min().nsmallest(_MOST_DRAWN).index - 1)
     pictures = [_picture(found[number]) for number in clearest if len(found[number].differences.distance)]
-    findings = [*(results[number] for number in clearest), *notes[:_MOST_DRAWN]]
+    findings = [Finding(about(found[number].planned.target), results[number], 0) for number in clearest]
     folded = {"All the tests": table} | ({"When they part": parted} if len(parted) else {})
-    section = Section([*results, *notes], (), pictures, folded_tables=folded, findings=findings)
+    section = Section([*results, *notes[_MOST_DRAWN:]], (), pictures, None, folded, findings, notes[:_MOST_DRAWN])
     return Result(
         section,
         [Output(TRAJECTORY_DIFFERENCES, table), Output(PARTINGS, parted), *outputs],
-        [_METHODS],
+        [_METHODS, *_adjustments(table)],
         results=results,
     )
+
+
+def _adjustments(table: pd.DataFrame) -> Iterator[str]:
+    for (target, columns), _ in table.groupby(["target", "adjusted_for"], sort=False):
+        yield f"For {target}, that was adjusted for {nuisance_in_words(columns)}."
 
 
 def _clause(row: Any, partings: pd.DataFrame) -> str:
@@ -161,13 +167,13 @@ def _clause(row: Any, partings: pd.DataFrame) -> str:
 
 def _sentence(rows: pd.DataFrame, partings: pd.DataFrame) -> str:
     first, tested = rows.iloc[0], rows.dropna(subset="q")
-    adjusted = f"; adjusted for {first['adjusted_for']}" if pd.notna(first["adjusted_for"]) else ""
+    adjusted = f"; adjusted for {nuisance_in_words(first['adjusted_for'])}" if pd.notna(first["adjusted_for"]) else ""
     text = f"In {first['stimulus']}, {first['contrast']} ({first['target']}; {rows['n'].max()} participants{adjusted})"
     reliable = "; ".join(_clause(row, partings) for row in tested[tested["q"] <= ALPHA].itertuples())
-    others = ", ".join(tested.loc[tested["q"] > ALPHA, "measure"])
+    others = in_words(tested.loc[tested["q"] > ALPHA, "measure"].replace("trajectory", "mean trajectory"), "or")
     if not reliable:
-        return f"{text} shows no reliable difference in: {others}."
-    return f"{text} differs in {reliable}." + (f" No reliable difference was found in: {others}." if others else "")
+        return f"{text} shows no reliable difference in {others}." if others else f"{text} could not be tested."
+    return f"{text} differs in {reliable}." + (f" No reliable difference was found in {others}." if others else "")
 
 
 @pictured(

@@ -16,6 +16,7 @@ from bids_manifold.group.cohort.stimuli import NEEDS_EVENTS
 from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.inputs.events import Event
 from bids_manifold.reports.figures import COLOURS, GREY, panels, pictured
+from bids_manifold.reports.findings import share_of
 from bids_manifold.reports.page import ALPHA
 
 _TITLES = {"break": "a break begins", "onset": "an event begins"}
@@ -106,11 +107,11 @@ def _picture(table: pd.DataFrame, break_seconds: float) -> Figure:
 def _section(table: pd.DataFrame, break_seconds: float) -> Section:
     paragraphs = []
     for kind, rows in table[table["lag"] >= 0].groupby("transition", sort=False):
-        lags = f"{(rows['q'] <= ALPHA).sum()} of {len(rows)} lags"
+        lags = share_of((rows["q"] <= ALPHA).sum(), len(rows), "lag")
         text = f"After {_TITLES[kind]}, the participants' own speed changes more than after shifted onsets at {lags}."
         if rows["group_speed_z"].notna().any():
             peak = rows.loc[rows["group_speed_z"].idxmax()]
-            height = f"{peak['group_speed_z']:.1f} SD above its mean"
+            height = f"{abs(peak['group_speed_z']):.1f} SD {'above' if peak['group_speed_z'] > 0 else 'below'} its mean"
             text += f" The mean trajectory's is highest at {peak['lag']:g} s, {height}."
         paragraphs.append(text)
     return Section(paragraphs, pictures=[_picture(table, break_seconds)], folded_tables={"The table": table})

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from bids_manifold.models.context.base import WindowBatch
 from bids_manifold.models.context.dsvae import DSVAE
-from bids_manifold.models.context.moments import COMPONENTS, count_of_moments, log_moments
+from bids_manifold.models.context.moments import count_of_moments, log_moments
+from bids_manifold.models.metadata import COMPONENTS
 
 
 class _MomentEncoder(nn.Module):

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from bids_manifold.models.context.base import ContextModel, WindowBatch, WindowRows
-from bids_manifold.models.context.moments import COMPONENTS, count_of_moments, log_moments
+from bids_manifold.models.context.moments import count_of_moments, log_moments
+from bids_manifold.models.metadata import COMPONENTS
 
 # A local keeps this share of its value from one sample to the next.
 PERSISTENCE = 0.5

@@ -13,7 +13,8 @@ from torch import Tensor
 from bids_manifold.models.closed_form import principal_axes, second_moment
 from bids_manifold.models.context.base import BATCH, WindowRows
 from bids_manifold.models.context.covariance import innovations, z_scored
-from bids_manifold.models.context.moments import COMPONENTS, log_moments
+from bids_manifold.models.context.moments import log_moments
+from bids_manifold.models.metadata import COMPONENTS
 
 _MOST_WINDOWS = 30_000
 _MOST_WINDOWS_A_MOMENT = 8

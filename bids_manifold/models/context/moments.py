@@ -5,9 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-# The input of Geenjaar et al. (2025) had this many components.
-COMPONENTS = 53
-
 
 def count_of_moments(components: int) -> int:
     return components * (components + 1) // 2

@@ -8,9 +8,10 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bids_manifold.console import abbreviated
-from bids_manifold.group.cohort.feature_sets import BASELINES, feature_names
-from bids_manifold.group.step import Section
+from bids_manifold.group.cohort.feature_sets import feature_labels, feature_names
+from bids_manifold.group.step import Finding, Section
 from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured, shortened
+from bids_manifold.reports.findings import about, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _CONNECTIVITY = ["wfnc_pca", "tangent"]
@@ -41,7 +42,7 @@ def _picture(target: str, rows: pd.DataFrame, seeds: pd.DataFrame | None, classe
     auc.scatter(rows["participant_auc"], heights + 0.2, color=COLOURS[1], marker="^", label="not adjusted")
     lowest = rows[["ci_low", "participant_auc"]].min().min()
     auc.set(title=shortened(target), xlabel="participant AUC", xlim=(min(0.3, lowest - 0.02), 1.02))
-    label_rows(auc, feature_names(rows))
+    label_rows(auc, feature_labels(rows))
     accuracy.barh(heights, rows["window_balanced_accuracy"], 0.5, color=COLOURS[0])
     if seeds is not None:
         dots = seeds.merge(rows[["target", "features", "size"]].assign(height=heights))
@@ -65,13 +66,16 @@ def _paragraph(name: str, target: Target, rows: pd.DataFrame) -> str:
     """Give the AUCs of the primary feature set, which has the first row, and of the connectivity baselines."""
     rows = rows[rows["features"].isin([rows["features"].iloc[0], *_CONNECTIVITY])]
     aucs = [_auc_text(row) if pd.notna(row["q"]) else "not tested" for _, row in rows.iterrows()]
-    results = "; ".join(feature_names(rows) + ": " + aucs)
-    participants, columns = rows["n_participants"].iloc[0], ", ".join(target.nuisance)
-    nuisance = f"the nuisance columns are {columns}" if columns else "no known nuisance varies"
+    results = "; ".join("from " + rows["name"] + ", " + aucs)
+    participants, columns = rows["n_participants"].iloc[0], nuisance_in_words(target.nuisance)
+    nuisance = f"the nuisance is {columns}" if columns else "no known nuisance varies"
     if target.smallest_p:
         nuisance = f"the null relabels whole blocks, which allows no p below about {max(target.smallest_p, 0.001):.2g}"
-    part = f" The embedding's {part} are used." if pd.notna(part := rows["part"].iloc[0]) else ""
-    return f"For {name} ({', '.join(target.classes)}), in {participants} participants, {nuisance}.{part} {results}."
+    part = f" The context embedding's {part} are used." if pd.notna(part := rows["part"].iloc[0]) else ""
+    return (
+        f"For {name} ({', '.join(target.classes)}), in {participants} participants, {nuisance}.{part} Out of sample,"
+        f" {results}."
+    )
 
 
 def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -> Iterator[str]:
@@ -79,8 +83,8 @@ def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -
     primary, subject = rows.iloc[0], f"{name} ({abbreviated(target.classes)})"
     if target.confounds:
         yield (
-            f"Nothing can be said of {subject}: its levels cannot be told from {', '.join(target.confounds)}, so any "
-            "difference in the data may be due to that."
+            f"Nothing can be said of {subject}: its levels cannot be told from {nuisance_in_words(target.confounds)},"
+            " so any difference in the data may be due to that."
         )
         return
     if target.smallest_p and target.smallest_p > ALPHA:
@@ -89,7 +93,7 @@ def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -
             f"film could give that. There are too few blocks to tell: they allow no p below {target.smallest_p:.2f}."
         )
         return
-    adjusted = f", once adjusted for {', '.join(target.nuisance)}" if target.nuisance else ""
+    adjusted = f", once adjusted for {nuisance_in_words(target.nuisance)}" if target.nuisance else ""
     who = f"{primary['n_participants']} participants whom the {'earlier ' if is_applied else ''}classifier had not seen"
     if is_applied and target.trained:
         who += f" ({target.trained} of whom had trained the encoder, without their labels)"
@@ -104,7 +108,10 @@ def _findings(name: str, target: Target, rows: pd.DataFrame, is_applied: bool) -
         yield f"No, the context embedding does not reliably predict {subject} in {who}{adjusted}: {_auc_text(primary)}."
     for _, best in rows[rows["features"].isin(_CONNECTIVITY)].nlargest(1, "auc_adjusted").iterrows():
         verdict = "predicts" if _is_reliable(best) else "does not reliably predict"
-        yield f"The best baseline, {BASELINES[best['features']]}, {verdict} {name}{adjusted}: {_auc_text(best)}."
+        yield (
+            f"The best baseline, {best['name']}, {verdict} {name}{' after the same adjustment' * bool(adjusted)}:"
+            f" {_auc_text(best)}."
+        )
 
 
 def _warnings(name: str, target: Target, rows: pd.DataFrame) -> Iterator[str]:
@@ -116,12 +123,13 @@ def _warnings(name: str, target: Target, rows: pd.DataFrame) -> Iterator[str]:
     is_primary = reliable["features"] == rows["features"].iloc[0]
     for row in reliable[is_primary].itertuples():
         rivals = reliable[~is_primary & ((reliable["size"] <= row.size) | (reliable["features"] == "tangent"))]
-        if names := ", ".join(feature_names(rivals[rivals["auc_adjusted"] > row.auc_adjusted])):
-            yield f"For {name}, {row.features} (size {row.size}) has a lower adjusted AUC than: {names}."
-    for row, features in zip(reliable.itertuples(), feature_names(reliable), strict=True):
+        better = rivals[rivals["auc_adjusted"].round(2) > round(row.auc_adjusted, 2)]
+        if names := in_words(f"{rival.name} ({rival.auc_adjusted:.2f})" for rival in better.itertuples()):
+            yield f"For {name}, {row.name} has a lower adjusted AUC ({row.auc_adjusted:.2f}) than {names}."
+    for row in reliable.itertuples():
         if row.auc_new_site - 0.5 < (row.auc_adjusted - 0.5) / 2:
             fall = f"from {row.auc_adjusted:.2f} to {row.auc_new_site:.2f}"
-            yield f"For {name}, the AUC of {features} falls {fall} at a new site."
+            yield f"For {name}, the AUC of {row.name} falls {fall} at a new site."
     if target.nuisance_predicts and not target.confounds:
         alone = rows.loc[rows["features"] == "nuisance", "participant_auc"].item()
         yield (
@@ -137,7 +145,10 @@ def results_of(table: pd.DataFrame) -> Iterator[str]:
             f"from {name}, {_auc_text(row)}"
             for name, (_, row) in zip(feature_names(rows), rows.iterrows(), strict=True)
         )
-        yield f"In {rows['n_participants'].iloc[0]} participants, {target} was classified out of sample: {aucs}."
+        yield (
+            f"In {rows['n_participants'].iloc[0]} participants, we tested out-of-sample classifications of {target}:"
+            f" {aucs}."
+        )
 
 
 def classification_section(
@@ -145,11 +156,12 @@ def classification_section(
 ) -> Section:
     """Report every target. `is_applied` says that the classifiers are those of an earlier analysis."""
     origin = "The classifiers are the earlier analysis's, tested without refitting on participants who are new."
-    paragraphs, warnings, pictures, findings = [origin] if is_applied else [], list[str](), [], list[str]()
+    paragraphs, warnings, pictures, findings = [origin] if is_applied else [], list[str](), [], list[Finding]()
     for name, target in targets.items():
         rows = table[table["target"] == name]
+        rows = rows.assign(name=feature_names(rows))
         paragraphs.append(_paragraph(name, target, rows))
         warnings += _warnings(name, target, rows)
         pictures.append(_picture(name, rows, seeds, len(target.classes)))
-        findings += _findings(name, target, rows, is_applied)
+        findings += (Finding(about(name), text, len(pictures)) for text in _findings(name, target, rows, is_applied))
     return Section([*paragraphs, *notes], warnings, pictures, folded_tables={"The table": table}, findings=findings)

@@ -18,7 +18,7 @@ from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.group.cohort import Earlier, Exclusions, Phenotypes, Sites, WindowFeatures
 from bids_manifold.group.cohort.cases import find_cases
-from bids_manifold.group.cohort.feature_sets import Predictors, feature_sets, features_of
+from bids_manifold.group.cohort.feature_sets import Predictors, baseline_methods, feature_sets, features_of
 from bids_manifold.group.cohort.newcomers import for_apply
 from bids_manifold.group.cohort.nuisance import listed_nuisance, training_follows
 from bids_manifold.group.step import TESTS, Output, Result, Section, UnsupportedAnalysisError, noting, step
@@ -30,6 +30,7 @@ from bids_manifold.inputs.events import TRIAL_TYPE
 from bids_manifold.inputs.headings import is_scanning_place
 from bids_manifold.inputs.participants import level_key
 from bids_manifold.inputs.tables import column_key
+from bids_manifold.reports.findings import in_words, nuisance_in_words
 
 _NO_TARGET = (
     "It needs two tasks, recurring blocks in the events, a column named diagnosis, group or dx in participants.tsv, or "
@@ -121,7 +122,9 @@ class _Classifications:
     def _fit_target(self, fitted: FittedAnalysis, target: str, design: Design, runs: pd.DataFrame) -> None:
         """Classify the target from every feature set and from the nuisance, and add the classifiers to `fitted`."""
         self.targets[target] = described = self._describe(design, runs)
-        seed, held_out = self.seed, self.windows.stage.training["split"]["test"]
+        # The runs' records tell the model's test participants from their namesakes in another study.
+        held_out = [run.participant for run in self.windows.members if run.record.roles.get("context") == "test"]
+        seed = self.seed
         unadjusted = design.adjusted_for([])
 
         def classify_unadjusted(features: Features) -> Classification:
@@ -212,13 +215,13 @@ def _methods(targets: Mapping[str, Target], unit: str, is_applied: bool) -> Iter
         yield "Classifiers from an earlier analysis were tested on new participants without refitting."
     else:
         yield (
-            f"We classified {' and '.join(targets)} with a ridge-regularised linear discriminant, in {REPEATS} repeats "
-            f"of {FOLDS}-fold cross-validation by {unit}, beside connectivity baselines."
+            f"We classified {in_words(targets)} from the context embedding with a ridge-regularised linear"
+            f" discriminant, in {REPEATS} repeats of {FOLDS}-fold cross-validation by {unit}."
         )
     where = "of the scores" if is_applied else "of the features within each fold"
     for name, target in targets.items():
         if target.nuisance:
-            yield f"For {name}, {', '.join(target.nuisance)} were regressed out {where}."
+            yield f"For {name}, we regressed {nuisance_in_words(target.nuisance)} out {where}."
     yield (
         f"The adjusted AUC has a 95% score interval, and a p from {PERMUTATIONS} permutations that kept the labels' "
         "relation to the nuisance and to families."
@@ -262,7 +265,7 @@ def classification(
     if not found.rows:
         text = "The predictions table has each participant's score from the earlier classifiers."
         finding = " ".join(["The earlier classifiers gave scores, and nothing was tested.", *notes])
-        return Result(Section([text, *notes], findings=[finding]), outputs)
+        return Result(Section([text], limits=[finding]), outputs)
 
     table, seeds, tests = with_q(pd.DataFrame(found.rows)), None, {}
     outputs.append(Output(CLASSIFICATION, table))
@@ -272,4 +275,7 @@ def classification(
         tests["models"] = tests_table(_between_models(seeds))
     section = classification_section(table, seeds, found.targets, notes, is_applied)
     methods, results = list(_methods(found.targets, phenotypes.unit, is_applied)), list(results_of(table))
+    methods += baseline_methods(windows, table)
+    if len(tests.get("models", ())):
+        methods.append("The variants' accuracies were compared by Welch's t-test over seeds.")
     return Result(section, outputs, methods, tests, found.predictors.shared(), fitted, results)

@@ -12,7 +12,8 @@ from bids_manifold.group.step import Output, Table
 
 CONNECTIVITY = Table(
     "connectivity",
-    "The cases' mean wFNC in this cluster or subtype less that in all. Rows are in the order of the columns.",
+    "The cases' mean windowed connectivity in this cluster or subtype less that in all. Rows are in the order of the"
+    " columns.",
     {"*": "The difference in correlation with this region."},
     suffix="relmat",
 )
@@ -58,6 +59,14 @@ def k_means(table: pd.DataFrame, embeddings: np.ndarray, cases: Cases, count: in
     found = clustering.find_clusters(embeddings, participants, is_case, is_control, count, seed)
     first = "the nearest to the controls" if is_control.any() else "the largest"
     return Found(found, silhouettes, f"numbered from {first}.{choice}")
+
+
+def k_means_methods(what: str, kind: str, count: int, was_chosen: bool) -> str:
+    return (
+        f"We split {what} into {count} {kind}s by k-means{', their number chosen by the silhouette' * was_chosen}, with"
+        f" each participant weighing the same, and assigned everyone to the nearest {kind}. A {kind}'s stability was"
+        f" its mean Jaccard index over {clustering.RESAMPLES} bootstrap samples of the participants."
+    )
 
 
 def case_levels(table: pd.DataFrame) -> str:

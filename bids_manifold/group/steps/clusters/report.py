@@ -53,8 +53,8 @@ def embedding_picture(windows: pd.DataFrame, plane: figures.Plane) -> Figure:
 
 
 @pictured(
-    "The clustered group's mean wFNC in each, less its mean in all. Red is stronger connectivity than usual. "
-    "Regions are ordered by network, or else by modules of their mean connectivity."
+    "The clustered group's mean windowed connectivity in each, less its mean in all. Red is stronger connectivity than"
+    " usual. Regions are ordered by network, or else by modules of their mean connectivity."
 )
 def _connectivity_picture(connectivity: Mapping[str, np.ndarray], networks: Mapping[str, str | None]) -> Figure:
     figure, all_axes = figures.gallery(len(connectivity), 3, 3.6, square=True)
@@ -76,8 +76,8 @@ def connectivity_pictures(
     if locations:
         strengths = {name: matrix.mean(axis=0) for name, matrix in list(named.items())[:_MOST_ON_BRAIN]}
         caption = (
-            "Each region's mean wFNC with all the others in each, less its mean in all. Red regions are more tightly "
-            "connected than usual."
+            "Each region's mean windowed connectivity with all the others in each, less its mean in all. Red regions"
+            " are more tightly connected than usual."
         )
         pictures.append(brain_picture(strengths, locations, "difference in r", caption, one_scale=True))
     return pictures

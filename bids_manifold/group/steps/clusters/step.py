@@ -12,11 +12,12 @@ from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.group.cohort import Earlier, Exclusions, Phenotypes, Sites, WindowFeatures
 from bids_manifold.group.cohort.cases import find_cases
 from bids_manifold.group.cohort.newcomers import for_apply
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.group.steps.clusters import common, report
 from bids_manifold.reports.figures import plane
+from bids_manifold.reports.findings import STATES
 
-_EVERYONE = "everyone's windows (--case chooses one group's)"
+_EVERYONE = "everyone's windows"
 _KEYS = {
     "cluster": "Numbered from the nearest to the controls' mean embedding; without controls, from the largest.",
     "session": "The session.",
@@ -90,13 +91,14 @@ def clusters(
         part = "states" if windows.stage.primary.is_ordered else "context"
         split = f"k-means split {whose} into {len(found.centres)} clusters of their {part}"
         headline, paragraph = f"{split}.", f"{split}, {order} Every window was then assigned."
+        paragraph += " --case chooses one group's windows." * (not cases.levels)
         learnt.arrays["centres"] = found.centres
         fitted = for_apply(learnt, windows, phenotypes.family_of)
-        origin = "found by k-means, their number by the silhouette" if silhouettes else "found by k-means"
+        methods = common.k_means_methods(f"the {part} of {whose}", "cluster", len(found.centres), bool(silhouettes))
     elif "centres" in earlier.fitted.arrays:
         found, silhouettes = clustering.nearest(embeddings, earlier.fitted.arrays["centres"]), {}
-        origin = "those of the earlier analysis"
-        headline = paragraph = f"The clusters are {origin}."
+        headline = paragraph = "The clusters are those of the earlier analysis."
+        methods = f"Windows were assigned to the nearest of an earlier analysis's {len(found.centres)} clusters."
     else:
         raise UnsupportedAnalysisError("The analysis in --apply has none.")
     table["cluster"], count = found.assigned + 1, len(found.centres)
@@ -113,7 +115,7 @@ def clusters(
 
     table = table.fillna({"level": "n/a"})
     if summary["stability"].notna().any():
-        headline += f" Their stability is {summary['stability'].min():.2f} or more."
+        headline += f" The lowest stability among them is {summary['stability'].min():.2f}."
     paragraphs = list(filter(None, [paragraph, cases.explanation, *sites.sentences("states")]))
     warnings = list(filter(None, [cases.doubt, *report.cluster_warnings(summary, table, embeddings)]))
     drawn = plane(np.vstack([embeddings, found.centres]), windows.stage.primary.is_ordered)
@@ -122,8 +124,7 @@ def clusters(
         report.connectivity_pictures(connectivity, windows.networks, "cluster", locations) if connectivity else []
     )
     folded = report.tables_by_group(occupancy, switches, table)
-    section = Section(paragraphs, warnings, pictures, summary, folded, findings=[headline])
-    methods = f"Windows were assigned to {count} clusters, {origin}."
+    section = Section(paragraphs, warnings, pictures, summary, folded, findings=[Finding(STATES, headline)])
     blind = found.assigned
     if not earlier and not table["is_case"].all():
         blind = clustering.counterparts(embeddings, table["participant_id"].to_numpy(str), found, seed)

@@ -15,9 +15,10 @@ from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.group.cohort import Earlier, Exclusions, Phenotypes, Sites, WindowFeatures
 from bids_manifold.group.cohort.cases import find_cases
 from bids_manifold.group.cohort.newcomers import for_apply
-from bids_manifold.group.step import Output, Result, Section, Table, UnsupportedAnalysisError, step
+from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.group.steps.clusters import common, report
 from bids_manifold.reports.figures import COLOURS, Plane, panels, pictured, plane, shortened
+from bids_manifold.reports.findings import STATES
 from bids_manifold.reports.page import p_text
 
 _CASES_A_SUBTYPE = 3
@@ -67,14 +68,16 @@ def subtypes(
     if not earlier:
         if people["is_case"].sum() < (fewest := _CASES_A_SUBTYPE * (2 if isinstance(subtypes, str) else subtypes)):
             raise UnsupportedAnalysisError(f"It needs {fewest} cases, or fewer --subtypes.")
-        found, _, order = common.k_means(people, means, cases, subtypes, seed)
+        found, silhouettes, order = common.k_means(people, means, cases, subtypes, seed)
         learnt.arrays["subtype_centres"] = found.centres
         fitted = for_apply(learnt, windows, phenotypes.family_of)
         who = f"the cases ({common.case_levels(people)})" if cases.levels else "everyone"
         headline = f"k-means split {who} into {len(found.centres)} subtypes by their mean traits"
+        methods = common.k_means_methods(f"the mean traits of {who}", "subtype", len(found.centres), bool(silhouettes))
     elif "subtype_centres" in earlier.fitted.arrays:
         found, order = clustering.nearest(means, earlier.fitted.arrays["subtype_centres"]), "with their numbers."
         headline = "The subtypes are those of the earlier analysis"
+        methods = f"Participants were assigned to the nearest of an earlier analysis's {len(found.centres)} subtypes."
     else:
         raise UnsupportedAnalysisError("The analysis in --apply has none.")
 
@@ -104,12 +107,12 @@ def subtypes(
         paragraphs.append(
             f"The cases' subtypes and sites share an adjusted mutual information of {shared_information:.3f}."
         )
-    section = Section(paragraphs, warnings, pictures, summary, findings=[finding])
-    origin = "those of the earlier analysis" if earlier else "found by k-means of the cases' mean traits"
-    methods = f"Participants were assigned to {len(numbers)} subtypes, {origin}."
+    section = Section(paragraphs, warnings, pictures, summary, findings=[Finding(STATES, finding)])
     shared = {"centres": found.centres, "assigned": table["subtype"].to_numpy()}
     shared |= common.shared_connectivity(connectivity)
-    return Result(section, outputs, [methods], shared=shared, fitted=fitted, results=[finding])
+    return Result(
+        section, outputs, [methods, *sites.sentences("traits")], shared=shared, fitted=fitted, results=[finding]
+    )
 
 
 def _separation(means: np.ndarray, assigned: pd.Series) -> str:

@@ -7,8 +7,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bids_manifold.console import counted
-from bids_manifold.group.step import Section
+from bids_manifold.group.step import Finding, Section
 from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured, shortened
+from bids_manifold.reports.findings import about, clearest, in_words, nuisance_in_words, share_of
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_DRAWN = 6
@@ -29,13 +30,12 @@ _KINDS = {
 
 
 def listed(measures: Iterable[str], conjunction: str = "or") -> str:
-    *others, last = (_NAMES[name] for name in dict.fromkeys(measures))
-    return f"{', '.join(others)} {conjunction} {last}" if others else last
+    return in_words((_NAMES[name] for name in dict.fromkeys(measures)), conjunction)
 
 
 def adjustment(rows: pd.DataFrame) -> str:
     """List all that any of these rows was adjusted for."""
-    return ", ".join(dict.fromkeys(", ".join(rows["adjusted_for"].dropna()).split(", ")))
+    return nuisance_in_words(dict.fromkeys(", ".join(rows["adjusted_for"].dropna()).split(", ")))
 
 
 def _name(row: pd.Series) -> str:
@@ -48,7 +48,9 @@ def _title(row: pd.Series) -> str:
     return row["contrast"] + (f" in {row['task']}" if pd.notna(row["task"]) else "")
 
 
-def _effect(row: pd.Series) -> str:
+def _effect(row: pd.Series, is_brief: bool) -> str:
+    if is_brief and pd.notna(row["d"]):
+        return f"{_name(row)} ({_title(row)}: d = {row['d']:.2f}, {p_text(row['q'], 'q')})"
     unit = {"dwell": " s", "switching": " a minute"}.get(row["measure"], "")
     size = f"d = {row['d']:.2f}, 95% interval {row['d_low']:.2f} to {row['d_high']:.2f}, " * pd.notna(row["d"])
     return (
@@ -57,7 +59,7 @@ def _effect(row: pd.Series) -> str:
 
 
 def _summary(target: str, rows: pd.DataFrame, most: int) -> str:
-    """Say how many of a target's tests are reliable, and give up to `most` of them. Dynamics come before traits."""
+    """Say how many of a target's tests are reliable, and give up to `most` of them."""
     tested, first = rows.dropna(subset="q"), rows.iloc[0]
     subject = f"{_KINDS[first['kind']]} {target}"
     if tested.empty:
@@ -68,8 +70,11 @@ def _summary(target: str, rows: pd.DataFrame, most: int) -> str:
     if reliable.empty:
         measures, tests = listed(tested["measure"]), counted(len(tested), "test")
         return f"No reliable difference {subject} was found in {measures} ({tests}; {context})."
-    sentence = f"Of {counted(len(tested), 'test')} {subject}, {len(reliable)} found a reliable difference ({context})."
-    sentence += f" The clearest: {'; '.join(_effect(row) for _, row in reliable[:most].iterrows())}."
+    named = "; ".join(_effect(row, most == 1) for _, row in reliable[:most].iterrows())
+    sentence = (
+        f"A reliable difference {subject} ({context}) was found in {share_of(len(reliable), len(tested), 'test')}"
+        f"{clearest(len(reliable), most)} {named}."
+    )
     if len(absent := tested.loc[~tested["measure"].isin(reliable["measure"]), "measure"]):
         sentence += f" None was found in {listed(absent)}."
     return sentence
@@ -106,7 +111,10 @@ def _paragraphs(table: pd.DataFrame, agreement: float, contrasts: int) -> Iterat
             f"{agreement:.0%} of the windows where the cases' clusters do."
         )
     if untested := int(table["p"].isna().sum()):
-        yield f"{untested} of the rows have no test: too few participants have the measure, or it does not vary."
+        yield (
+            f"There is no test in {counted(untested, 'row')}: too few participants have the measure, or it does not"
+            " vary."
+        )
     if contrasts > _MOST_DRAWN:
         yield f"Of {contrasts} contrasts, the {_MOST_DRAWN} with the smallest p are drawn."
 
@@ -116,13 +124,15 @@ def contrasts_section(
 ) -> tuple[Section, list[str]]:
     """Return the section, and its sentences for the paragraph of results."""
     by_target = list(table.groupby("target", sort=False))
-    findings, results = ([_summary(target, rows, most) for target, rows in by_target] for most in (1, _MOST_DESCRIBED))
+    results = [_summary(target, rows, _MOST_DESCRIBED) for target, rows in by_target]
     groups = table.groupby(["target", "contrast", "task"], sort=False, dropna=False)
     tested = [rows for _, rows in groups if rows["p"].notna().any()]
     drawn = sorted(sorted(tested, key=lambda rows: rows["p"].min())[:_MOST_DRAWN], key=lambda rows: rows.index[0])
-    findings += limits[:_MOST_LIMITS]
-    if len(limits) > _MOST_LIMITS:
-        findings.append(f"{len(limits) - _MOST_LIMITS} more limits to the contrasts are listed in their section.")
-    paragraphs = list(dict.fromkeys([*results, *limits, *notes, *_paragraphs(table, agreement, len(tested))]))
+    picture_of = {rows["target"].iloc[0]: number for number, rows in reversed(list(enumerate(drawn, 1)))}
+    findings = [Finding(about(name), _summary(name, rows, 1), picture_of.get(name, 0)) for name, rows in by_target]
+    leading, further = list(limits[:_MOST_LIMITS]), limits[_MOST_LIMITS:]
+    if further:
+        leading.append(f"The section on contrasts lists {counted(len(further), 'more limit')}.")
+    paragraphs = list(dict.fromkeys([*results, *further, *notes, *_paragraphs(table, agreement, len(tested))]))
     pictures, shown = list(map(_picture, drawn)), table.drop(columns=["kind", "df", "adjusted_for"])
-    return Section(paragraphs, (), pictures, folded_tables={"All the tests": shown}, findings=findings), results
+    return Section(paragraphs, (), pictures, None, {"All the tests": shown}, findings, leading), results

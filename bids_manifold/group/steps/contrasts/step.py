@@ -15,6 +15,7 @@ from bids_manifold.group.cohort import Comparisons, Exclusions, Phenotypes, Plan
 from bids_manifold.group.cohort.nuisance import training_follows
 from bids_manifold.group.step import Arrays, Output, Result, Section, Table, UnsupportedAnalysisError, step
 from bids_manifold.group.steps.contrasts import report
+from bids_manifold.reports.page import ALPHA
 
 # Dwell times are measured in one length of each run if the runs that are compared differ by this share in length.
 _LENGTHS_APART = 0.02
@@ -90,11 +91,14 @@ class _Measures:
             means = pd.DataFrame(windows.traits, columns=context_columns(0, size)).groupby(windows.run_of_window).mean()
             self.table = self.table.join(means)
 
-    def of(self, planned: Planned, notes: list[str]) -> pd.DataFrame:
-        """Return the measures as this comparison may test them, with a note on any that had to change."""
+    def of(self, planned: Planned, notes: list[str], limits: list[str]) -> pd.DataFrame:
+        """Return the measures as this comparison may test them, with a note on any that had to change.
+
+        Those that cannot be tested at all get a sentence in `limits`.
+        """
         table, members = self.table.loc[planned.runs.index].copy(), list(planned.runs["member"])
         if "label" in planned.runs and training_follows(self._windows, planned.runs, planned.runs["label"].to_numpy()):
-            notes.append(
+            limits.append(
                 f"For {planned.title}, the states and traits were not tested, because their model was trained on one "
                 "level more than on the other. Train it on both, or on other people."
             )
@@ -114,11 +118,12 @@ class _Measures:
 def _level_means(planned: Planned, values: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the participants' mean in the second level, and then in the first."""
     comparison = planned.comparison
+    outcomes = comparison.outcomes(values)
     for level in (True, False):
         if comparison.has_groups:
-            yield mean_of_present(comparison.outcomes(values)[comparison.design.labels == level])
+            yield mean_of_present(outcomes[comparison.design.labels == level])
         else:
-            has_both = ~np.isnan(comparison.outcomes(values))
+            has_both = ~np.isnan(outcomes)
             side = comparison.design.by_unit(np.where(np.c_[comparison.sides == level], values, np.nan))
             yield mean_of_present(np.where(has_both, side, np.nan))
 
@@ -132,10 +137,23 @@ def _tests(planned: Planned, measures: pd.DataFrame) -> pd.DataFrame:
     return table.assign(adjusted_for=planned.adjustment or None)
 
 
+def _beyond_reach(planned: Sequence[Planned], table: pd.DataFrame) -> Iterator[str]:
+    """Say where so few people have both conditions that an effect on one measure could not survive the correction."""
+    for target, rows in table.dropna(subset="p").groupby("target", sort=False):
+        smallest = min(each.comparison.smallest_p for each in planned if each.target == target)
+        if smallest * len(rows) > ALPHA and not (rows["q"] <= ALPHA).any():
+            yield (
+                f"The absence of a difference in {target} says little. With {rows['n'].max()} participants no p can be"
+                f" below {smallest:.2g}, so no effect on one measure alone survives the correction for {len(rows)}"
+                " tests."
+            )
+
+
 def _methods(planned: Sequence[Planned], table: pd.DataFrame, unit: str, is_blinded: bool) -> Iterator[str]:
     yield f"We compared {report.listed(table['measure'], 'and')} in linear models, with one value a participant."
     for target, rows in table.groupby("target", sort=False):
-        yield f"For {target}, they were adjusted for {report.adjustment(rows) or 'nothing'}."
+        adjusted = f"were adjusted for {names}" if (names := report.adjustment(rows)) else "had no nuisance"
+        yield f"The models of {target} {adjusted}."
     nulls = [
         "permuted the groups within sites and the other categories, keeping their relation to continuous nuisance"
     ] * any(each.comparison.has_groups for each in planned)
@@ -165,11 +183,12 @@ def contrasts(
     keys = [(f"sub-{run.participant}", run.entities.get("ses"), run.task, run.run.name) for run in members]
     runs = pd.DataFrame(keys, columns=["participant_id", "session", "task", "run"])
     outputs, notes = [Output(MEASURES, runs.join(measures.table))], list[str]()
-    chosen = [(each, measures.of(each, notes)) for each in planned]
-    limits = [*limits, *(note for note in notes if "not tested" in note)]
+    limits = list(limits)
+    chosen = [(each, measures.of(each, notes, limits)) for each in planned]
     if not (tests := [_tests(each, table) for each, table in chosen if table.shape[1]]):
-        return Result(Section(limits, findings=limits), outputs)
+        return Result(Section(limits=limits), outputs)
     table = with_q(pd.concat(tests, ignore_index=True), "target")
+    limits += _beyond_reach(planned, table)
     agreement = float(np.mean(clusters["assigned"] == clusters["blind"])) if clusters else 1
     methods = list(_methods(planned, table, phenotypes.unit, agreement < 1))
     section, results = report.contrasts_section(table, agreement, limits, notes)

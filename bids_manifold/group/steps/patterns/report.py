@@ -12,11 +12,12 @@ from matplotlib.image import AxesImage
 from bids_manifold.console import counted
 from bids_manifold.cortex.locations import Locations
 from bids_manifold.group.cohort import Planned
-from bids_manifold.group.step import Section
+from bids_manifold.group.step import Finding, Section
 from bids_manifold.preparation.known_locations import NO_LOCATIONS
 from bids_manifold.reports import figures
 from bids_manifold.reports.brain import brain_picture
 from bids_manifold.reports.figures import pictured, shortened
+from bids_manifold.reports.findings import about, clearest, share_of
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_OF_A_KIND = 3
@@ -88,27 +89,31 @@ def _gallery(patterns: Sequence[Pattern], table: pd.DataFrame) -> Figure:
     return figure
 
 
-def _pair_text(row: pd.Series, planned: Mapping[str, Planned]) -> str:
+def _pair_text(row: pd.Series, planned: Mapping[str, Planned], is_brief: bool) -> str:
     first, second = row["network_a"], row["network_b"]
     pair = f"within {first}" if first == second else f"between {first} and {second}"
     pair += f" in cluster {row['cluster']}" if pd.notna(row["cluster"]) else ""
     each = planned[row["pattern"]]
-    effect = f"{row['estimate']:+.2g} in r, 95% interval {row['ci_low']:.2g} to {row['ci_high']:.2g}"
+    effect = f"{row['estimate']:+.2g} in r"
+    effect += "" if is_brief else f", 95% interval {row['ci_low']:.2g} to {row['ci_high']:.2g}"
     return f"{pair} ({'for one unit' if each.kind == 'score' else each.title}: {effect}, {p_text(row['q'], 'q')})"
 
 
-def _summaries(tested: pd.DataFrame, planned: Mapping[str, Planned], most: int) -> Iterator[str]:
-    """Say for each target how many of its tests are reliable, and give up to `most` of them."""
+def _summaries(tested: pd.DataFrame, planned: Mapping[str, Planned], most: int) -> Iterator[tuple[str, str]]:
+    """Yield each target with a sentence on how many of its tests are reliable, which gives up to `most` of them."""
     targets = tested["pattern"].map(lambda name: planned[name].target)
     for (target, is_whole), rows in tested.groupby([targets, tested["cluster"].isna()], sort=False):
         reliable = rows[rows["q"] <= ALPHA].sort_values("t", key=np.abs, ascending=False)
         subject = "Connectivity" if is_whole else "Connectivity within the clusters"
-        tests = f"{counted(len(rows), 'test')} of pairs of networks"
         if reliable.empty:
-            yield f"{subject} does not reliably vary with {target} in {tests}."
+            yield (
+                target,
+                f"{subject} does not reliably vary with {target} in {counted(len(rows), 'test')} of pairs of networks.",
+            )
         else:
-            clearest = "; ".join(_pair_text(row, planned) for _, row in reliable[:most].iterrows())
-            yield f"{subject} varies with {target} in {len(reliable)} of {tests}, most clearly {clearest}."
+            named = "; ".join(_pair_text(row, planned, most == 1) for _, row in reliable[:most].iterrows())
+            tests = f"{share_of(len(reliable), len(rows), 'test')} of pairs of networks"
+            yield target, f"{subject} varies with {target} in {tests}{clearest(len(reliable), most)} {named}."
 
 
 def patterns_section(
@@ -122,8 +127,7 @@ def patterns_section(
 ) -> tuple[Section, list[str]]:
     """Return the section, and its sentences for the paragraph of results."""
     whole, tested = table[table["cluster"].isna()], table.dropna(subset="q")
-    results = list(_summaries(tested, planned, _MOST_DESCRIBED))
-    findings = list(_summaries(tested[tested["cluster"].isna()], planned, 1))
+    results = [text for _, text in _summaries(tested, planned, _MOST_DESCRIBED)]
     paragraphs = [
         *results,
         "Clusters, subtypes, dimensions and classifiers are made from the connectivity, so they would have a pattern "
@@ -139,6 +143,9 @@ def patterns_section(
     )
     described = [chosen[:_MOST_OF_A_KIND] for chosen in by_kind if chosen]
     pictures = [_tested_picture(each, whole[whole["pattern"] == each.name], networks) for each in compared]
+    picture_of = {planned[each.name].target: number for number, each in enumerate(compared, 1)}
+    summaries = _summaries(tested[tested["cluster"].isna()], planned, 1)
+    findings = [Finding(about(target), text, picture_of.get(target, 0)) for target, text in summaries]
     pictures.append(_gallery([each for chosen in described for each in chosen], whole))
     if locations:
         drawn = [*compared, *(chosen[0] for chosen in described)]

@@ -50,7 +50,9 @@ NETWORK_PAIRS = Table(
     "Each pattern's mean over a pair of networks. Contrasts and scores are tested as in the table contrasts.",
     _NAME
     | {
-        "cluster": "If given, the contrast is of the participants' mean wFNC while they are in this cluster.",
+        "cluster": (
+            "If given, the contrast is of the participants' mean windowed connectivity while they are in this cluster."
+        ),
         "network_a": "One network, or module.",
         "network_b": "The other.",
     }
