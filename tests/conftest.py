@@ -18,7 +18,18 @@ from bids_manifold.reports.page import Picture
 
 RENDER_FIGURES = {"blemishes", "brain", "ownership", "reports"}
 # All other modules still build their figures, which checks them on unusual cohorts.
-SKIP_FIGURES = {"confounds", "demo", "dummy_scans", "group_options", "newcomers", "released", "speed", "steps", "study"}
+SKIP_FIGURES = {
+    "confounds",
+    "demo",
+    "dummy_scans",
+    "group_options",
+    "methods",
+    "newcomers",
+    "released",
+    "speed",
+    "steps",
+    "study",
+}
 SKIP_FORKS = SKIP_FIGURES - {"demo"} | {
     "blemishes",
     "blocks",

@@ -115,7 +115,9 @@ def write_confounds(path, frames, moved=(), unsteady=0, seed=0):
 def first_screen(folder, name="group"):
     """The report's findings, without the warnings under them."""
     page = (folder / f"out/{name}.html").read_text()
-    return html.unescape(page.partition('<section id="findings">')[2].partition("</section>")[0].partition("<h3>What could")[0])
+    return html.unescape(
+        page.partition('<section id="findings">')[2].partition("</section>")[0].partition("<h3>What could")[0]
+    )
 
 
 def resting(seed, frames=200, person=None):

@@ -72,6 +72,15 @@ def test_without_censoring_cleaning_agrees_with_nilearn(fmriprep):
     assert fmriprep.load().regions() == pytest.approx(expected, abs=1e-3)
 
 
+def test_the_methods_name_the_confounds_and_the_censoring(tmp_path):
+    study = Study(tmp_path / "in")
+    write_confounds(study.confounds, FRAMES, moved=[20])
+    options = "--atlas", study.atlas, "--tr", 2, "--stages", "frames", "--frame-model", "linear"
+    assert run(tmp_path, "all", *options, "--confounds", "minimal", "--fd-threshold", 0.3) == 0
+    methods = (tmp_path / "out/group/methods.md").read_text()
+    assert "up to 8 confounds (strategy minimal)" in methods and "above 0.3 mm were censored" in methods
+
+
 def test_a_spike_in_a_censored_frame_changes_no_kept_frame(fmriprep):
     write_confounds(fmriprep.confounds, FRAMES, moved=[100], unsteady=1)
     before, spiked = fmriprep.load().regions(), VALUES.copy()

@@ -39,6 +39,8 @@ def checkpoint(tmp_path):
 
 def test_a_published_checkpoint_gives_the_authors_values_through_the_command_line(tmp_path, checkpoint):
     assert run(tmp_path, "all", "--frame-weights", checkpoint, "--clean", "none") == 0
+    methods = (tmp_path / "out/group/methods.md").read_text()
+    assert "on the fsLR-32k cortex" in methods and "trained elsewhere, and came from a checkpoint" in methods
     golden = np.load(GOLDEN / "network.npz")
     assert read(result(tmp_path, "latent", "100001")).filter(like="z").to_numpy() == pytest.approx(
         golden["mean"], abs=1e-4

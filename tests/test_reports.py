@@ -161,6 +161,62 @@ def test_every_figure_and_table_that_is_linked_is_there_and_keeps_labels_as_text
     assert set(group(odd, "predictions").query("target == 'group'")["score_for"]) == {LABEL}
 
 
+def saved(page, button):
+    with page.expect_download() as download:
+        button.dispatch_event("click")
+    return download.value.suggested_filename, download.value.path()
+
+
+def test_a_page_that_is_mailed_alone_gives_its_figures_and_tables_and_has_no_dead_link(opened, odd):
+    page = opened("group.html")
+    page.wait_for_selector("html[data-alone=true]")
+    assert page.locator("a[href]:not([href^='#'])").count() == 0
+    assert page.evaluate("[...document.links].every((link) => document.querySelector(link.hash))")
+    assert page.locator("figure:not(:has(button.save))").count() == 0
+
+    section = page.locator("section", has=page.get_by_role("heading", name="Classification", exact=True))
+    name, path = saved(page, section.get_by_text("Save as SVG").first)
+    assert path.read_bytes() == (odd / "out/group/figures" / name).read_bytes()
+    table = read(saved(page, section.get_by_text("Save the table").first)[1])
+    assert table["auc_adjusted"].to_numpy() == pytest.approx(group(odd, "classification")["auc_adjusted"], abs=5e-4)
+    assert (
+        saved(page, page.get_by_text("Save methods.bib"))[1].read_text() == (odd / "out/group/methods.bib").read_text()
+    )
+
+
+def test_the_contents_stay_in_view_and_follow_the_reader(opened):
+    page = opened("group.html")
+    page.locator("nav").get_by_text("Clusters").click()
+    page.wait_for_selector("nav a[aria-current]:text-is('Clusters')")
+    assert page.evaluate("scrollY") > 5000
+    assert page.locator("nav").bounding_box()["y"] == 0
+
+
+def test_on_paper_nothing_is_folded_clipped_or_cut(opened):
+    page = opened("group.html")
+    page.wait_for_selector("#explorer-plot .point")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    width, height = (round((millimetres - 28) / 25.4 * 96) for millimetres in (210, 297))
+    page.set_viewport_size({"width": width, "height": height})
+    assert page.locator("details:not([open])").count() == 0
+    faults = """(height) => [...document.querySelectorAll("table, figure, .scroll, .plot")].filter((part) => {
+        const box = part.getBoundingClientRect(), isWhole = part.matches("figure, .plot");
+        const isCut = isWhole && (box.height > height || getComputedStyle(part).breakInside != "avoid");
+        const scrolls = part.matches(".scroll") && part.scrollHeight > part.clientHeight + 1;
+        return box.right > innerWidth + 1 || isCut || scrolls;
+    }).map((part) => part.outerHTML.slice(0, 80))"""
+    assert page.evaluate(faults, height) == []
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert page.locator("details[open]").count() == 0
+
+
+def test_one_thing_has_one_name_and_the_terms_are_explained(opened):
+    page = opened("group.html")
+    assert not re.search(r"dsvae|wFNC|wfnc|size \d|mean_fd|empty.(features|regions)", page.inner_text("#findings"))
+    assert {"context embedding", "windowed connectivity", "states", "AUC"} <= set(page.locator("dt").all_inner_texts())
+
+
 def test_the_methods_say_what_was_done(odd, finished):
     methods, usual = ((each / "out/group.html").read_text().partition("<h3>Methods")[2] for each in (odd, finished))
     assert "filtered to 0.01–0.1 Hz" in methods

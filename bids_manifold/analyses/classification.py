@@ -142,15 +142,16 @@ class _CrossValidation:
         truth, predicted = self.design.labels[self.unit[samples]], np.concatenate([fold.predicted for fold in folds])
         return float(balanced_accuracy_score(truth, predicted, sample_weight=self.weights[samples]))
 
-    def new_site_auc(self) -> float:
+    def new_site_auc(self, nuisance: np.ndarray | None) -> float:
         """Return the AUC when one site at a time is left out. The other sites must have every class.
 
-        Every site is centred on its own mean, without its labels.
+        Every site is centred on its own mean, and the nuisance is regressed out, both without the labels.
         """
         labels, classes = self.design.labels, len(self.design.classes)
         sites = self.design.sites == np.unique(self.design.sites)[:, None]
         centred = copy(self)
-        centred.values = residuals(self.values, sites.T[self.unit], self.weights)
+        known = sites.T[self.unit] if nuisance is None else np.hstack([sites.T[self.unit], nuisance])
+        centred.values = residuals(self.values, known, self.weights)
         folds = [centred.predict(site, labels[None]) for site in sites if len(set(labels[~site])) == classes]
         return _auc(folds, labels[None]).item() if folds else np.nan
 
@@ -206,7 +207,7 @@ def classify(
         window_balanced_accuracy=validation.balanced_accuracy(folds),
         participant_auc=_auc(folds, labellings[:1]).item(),
         **_inference(design, _pooled_auc(wins), cross_validated=True),
-        auc_new_site=validation.new_site_auc(),
+        auc_new_site=validation.new_site_auc(nuisance),
         heldout_accuracy=validation.heldout_accuracy(np.isin(design.participants, list(held_out))),
         scores=scores,
     )

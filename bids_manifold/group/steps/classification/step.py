@@ -122,9 +122,7 @@ class _Classifications:
     def _fit_target(self, fitted: FittedAnalysis, target: str, design: Design, runs: pd.DataFrame) -> None:
         """Classify the target from every feature set and from the nuisance, and add the classifiers to `fitted`."""
         self.targets[target] = described = self._describe(design, runs)
-        # The runs' records tell the model's test participants from their namesakes in another study.
-        held_out = [run.participant for run in self.windows.members if run.record.roles.get("context") == "test"]
-        seed = self.seed
+        seed, held_out = self.seed, self.windows.stage.training["split"]["test"]
         unadjusted = design.adjusted_for([])
 
         def classify_unadjusted(features: Features) -> Classification:
