@@ -178,7 +178,7 @@ def test_a_page_that_is_mailed_alone_gives_its_figures_and_tables_and_has_no_dea
     name, path = saved(page, section.get_by_text("Save as SVG").first)
     assert path.read_bytes() == (odd / "out/group/figures" / name).read_bytes()
     table = read(saved(page, section.get_by_text("Save the table").first)[1])
-    assert table["auc_adjusted"].to_numpy() == pytest.approx(group(odd, "classification")["auc_adjusted"], abs=5e-4)
+    assert table["participant_auc"].tolist() == group(odd, "classification")["participant_auc"].round(3).tolist()
     assert (
         saved(page, page.get_by_text("Save methods.bib"))[1].read_text() == (odd / "out/group/methods.bib").read_text()
     )
