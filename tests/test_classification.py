@@ -9,7 +9,7 @@ from bids_manifold.analyses import classification
 from bids_manifold.analyses.classification import Features, _auc, _Fold, classify
 from bids_manifold.analyses.connectivity import tangent_connectivity, tangent_whitening, window_correlations
 from bids_manifold.analyses.design import Design
-from bids_manifold.analyses.discriminant import fit_discriminant, whitened
+from bids_manifold.analyses.discriminant import fit_discriminant, whitening
 
 
 def design_of(labels, participants=None, families=None, sites=""):
@@ -29,7 +29,8 @@ def test_the_discriminant_is_scikit_learns():
     labels = rng.choice(3, 300, p=[0.6, 0.3, 0.1])
     values = rng.standard_normal((300, 4)) @ rng.standard_normal((4, 4)) + labels[:, None]
     weights = np.full(300, 1e9)  # so many participants that the ridge vanishes
-    points = whitened(values, weights)
+    mean, matrix = whitening(values, weights)
+    points = (values - mean) @ matrix
     odds = fit_discriminant(points, weights, labels[None], 3).log_odds(points)[0].T
     reference = LinearDiscriminantAnalysis(solver="lsqr").fit(values, labels)
     expected = reference.predict_proba(values) / reference.priors_

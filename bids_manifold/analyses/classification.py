@@ -5,7 +5,6 @@ labelling gives every unit a label: the first labelling is the real one, and the
 """
 
 from collections.abc import Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +17,7 @@ from sklearn.svm import LinearSVC
 
 from bids_manifold.analyses.auc_interval import auc_interval
 from bids_manifold.analyses.design import Design
-from bids_manifold.analyses.discriminant import Discriminant, fit_discriminant, whitened, whitening
+from bids_manifold.analyses.discriminant import Discriminant, fit_discriminant, whitening
 from bids_manifold.analyses.inference import mean_of_present, permutation_p
 from bids_manifold.analyses.nuisance import residuals
 from bids_manifold.workers import in_threads
@@ -26,6 +25,7 @@ from bids_manifold.workers import in_threads
 REPEATS = 10
 PERMUTATIONS = 999
 _FOLDS_AT_ONCE = 4  # A fold takes up to half a GB in a large study.
+_SAMPLES_A_FEATURE = 10
 POINT_FIGURES = ("window_balanced_accuracy", "participant_auc", "heldout_accuracy")
 _UNTESTED: dict[str, Any] = dict.fromkeys(("auc_adjusted", "ci_low", "ci_high", "null_mean", "p"), np.nan)
 
@@ -110,31 +110,57 @@ def _auc(folds: Iterable[_Fold], labellings: np.ndarray) -> np.ndarray:
     return _pooled_auc(_wins(fold, labellings) for fold in folds)
 
 
+def _averaging(groups: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
+    """Return the matrix that takes rows to the weighted mean of each group of them."""
+    return sparse.csr_array((weights / np.bincount(groups, weights)[groups], (groups, np.arange(len(groups)))))
+
+
 class _CrossValidation:
-    """This fits and scores classifiers on one feature set. The weights of a participant's samples add up to 1."""
+    """This fits and scores classifiers on one feature set. The weights of a participant's samples add up to 1.
+
+    A run's samples have one nuisance and one fold. So where they are many, a fit needs only the runs' means, and the
+    scatter of the samples about those. A row is such a mean, or else a single sample.
+    """
 
     def __init__(self, design: Design, features: Features) -> None:
-        self.design, self.values = design, features.values.astype(np.float64)
-        self.unit = design.unit_of_run[features.run]
-        share = 1 / np.bincount(self.unit)[self.unit]
-        self.averaging = sparse.csr_array((share, (self.unit, np.arange(len(share)))))
+        self.design, self.values = design, np.asarray(features.values, np.float64)
+        self.run, self.unit = features.run, design.unit_of_run[features.run]
         self.unit_weights = design.weights
-        self.weights = share * self.unit_weights[self.unit]
+        self.weights = self.unit_weights[self.unit] / np.bincount(self.unit)[self.unit]
+        self.rows, self._firsts, self._deviations = self.values, np.arange(len(self.values)), None
+        row = self._firsts
+        if len(self.values) > _SAMPLES_A_FEATURE * self.values.shape[1]:
+            _, self._firsts, row = np.unique(features.run, return_index=True, return_inverse=True)
+            self.rows = _averaging(row, self.weights) @ self.values
+            self._deviations = (self.values - self.rows[row]) * np.sqrt(self.weights)[:, None]
+            self._scatter = self._deviations.T @ self._deviations
+        self.row_weights = np.bincount(row, self.weights)
+        self.averaging = _averaging(self.unit[self._firsts], self.row_weights)
 
-    def predict(self, test: np.ndarray, labellings: np.ndarray, nuisance: np.ndarray | None = None) -> _Fold:
+    def whitening(self, rows: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean and the matrix that whiten the samples of the units outside `test`."""
+        within = None
+        if self._deviations is not None:
+            tested = self._deviations[test[self.unit]]
+            within = self._scatter - tested.T @ tested
+        return whitening(rows, self.row_weights * ~test[self.unit[self._firsts]], within)
+
+    def predict(self, test: np.ndarray, labellings: np.ndarray, rows: np.ndarray | None = None) -> _Fold:
         """Fit a discriminant per labelling to the units outside `test`, and score the units in it.
 
-        The regression on `nuisance` and the whitening are also fitted to the training units alone.
+        `rows` may stand in for the features' own, as `adjusted` does. No single sample is then predicted.
         """
-        tested = test[self.unit]
-        values, weights = self.values, self.weights * ~tested
-        if nuisance is not None:
-            values = residuals(values, nuisance, weights)
-        samples = whitened(values, weights)
-        means = self.averaging @ samples
+        mean, matrix = self.whitening(self.rows if rows is None else rows, test)
+        means = (self.averaging @ (self.rows if rows is None else rows) - mean) @ matrix
         model = fit_discriminant(means[~test], self.unit_weights[~test], labellings[:, ~test], len(self.design.classes))
-        predicted = (model.slopes[0] @ samples[tested].T + model.intercepts[0]).argmax(axis=0)
+        samples, slopes = self.values[test[self.unit] & (rows is None)], matrix @ model.slopes[0].T
+        predicted = (samples @ slopes - mean @ slopes + model.intercepts[0].T).argmax(axis=1)
         return _Fold(test, model.log_odds(means[test]), predicted)
+
+    def adjusted(self, nuisance: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+        """Return the rows less a regression on runs × regressors, which is fitted to the units marked in `fitted`."""
+        weights = self.row_weights * fitted[self.unit[self._firsts]]
+        return residuals(self.rows, nuisance[self.run[self._firsts]], weights)
 
     def balanced_accuracy(self, folds: Sequence[_Fold]) -> float:
         """Return the share of a class's test samples that were predicted correctly, averaged over the classes."""
@@ -142,17 +168,15 @@ class _CrossValidation:
         truth, predicted = self.design.labels[self.unit[samples]], np.concatenate([fold.predicted for fold in folds])
         return float(balanced_accuracy_score(truth, predicted, sample_weight=self.weights[samples]))
 
-    def new_site_auc(self, nuisance: np.ndarray | None) -> float:
+    def new_site_auc(self) -> float:
         """Return the AUC when one site at a time is left out. The other sites must have every class.
 
         Every site is centred on its own mean, and the nuisance is regressed out, both without the labels.
         """
-        labels, classes = self.design.labels, len(self.design.classes)
-        sites = self.design.sites == np.unique(self.design.sites)[:, None]
-        centred = copy(self)
-        known = sites.T[self.unit] if nuisance is None else np.hstack([sites.T[self.unit], nuisance])
-        centred.values = residuals(self.values, known, self.weights)
-        folds = [centred.predict(site, labels[None]) for site in sites if len(set(labels[~site])) == classes]
+        design, classes = self.design, len(self.design.classes)
+        labels, sites = design.labels, design.sites == np.unique(design.sites)[:, None]
+        centred = self.adjusted(np.hstack([sites.T[design.unit_of_run], design.regressors]), np.ones(len(labels), bool))
+        folds = [self.predict(site, labels[None], centred) for site in sites if len(set(labels[~site])) == classes]
         return _auc(folds, labels[None]).item() if folds else np.nan
 
     def heldout_accuracy(self, held_out: np.ndarray) -> float:
@@ -192,11 +216,11 @@ def classify(
     validation = _CrossValidation(design, features)
     tests = [test for _ in range(repeats) for test in design.folds(rng)]
     labellings = design.labellings(0 if design.is_confounded else permutations, seed)
-    nuisance = design.regressors[features.run] if design.regressors.size else None
+    nuisance = design.regressors
 
     def score_fold(test: np.ndarray) -> tuple[_Fold, np.ndarray]:
-        adjusted = validation.predict(test, labellings, nuisance)
-        plain = adjusted if nuisance is None else validation.predict(test, labellings[:1])
+        adjusted = validation.predict(test, labellings, validation.adjusted(nuisance, ~test) if nuisance.size else None)
+        plain = validation.predict(test, labellings[:1]) if nuisance.size else adjusted
         return plain._replace(scores=plain.scores[:1].copy()), _wins(adjusted, labellings)
 
     folds, wins = zip(*in_threads(score_fold, tests, _FOLDS_AT_ONCE), strict=True)
@@ -207,7 +231,7 @@ def classify(
         window_balanced_accuracy=validation.balanced_accuracy(folds),
         participant_auc=_auc(folds, labellings[:1]).item(),
         **_inference(design, _pooled_auc(wins), cross_validated=True),
-        auc_new_site=validation.new_site_auc(nuisance),
+        auc_new_site=validation.new_site_auc(),
         heldout_accuracy=validation.heldout_accuracy(np.isin(design.participants, list(held_out))),
         scores=scores,
     )
@@ -229,8 +253,8 @@ def classify_best(
 def final_rule(design: Design, features: Features) -> np.ndarray:
     """Fit the discriminant to everyone, and return its slopes as classes × features, plus a column of intercepts."""
     fitting = _CrossValidation(design, features)
-    mean, matrix = whitening(fitting.values, fitting.weights)
-    means = fitting.averaging @ ((fitting.values - mean) @ matrix)
+    mean, matrix = fitting.whitening(fitting.rows, np.zeros(len(design.labels), bool))
+    means = (fitting.averaging @ fitting.rows - mean) @ matrix
     model = fit_discriminant(means, fitting.unit_weights, design.labels[None], len(design.classes))
     slopes = model.slopes[0] @ matrix.T
     return np.column_stack([slopes, model.intercepts[0, :, 0] - slopes @ mean])
@@ -239,7 +263,7 @@ def final_rule(design: Design, features: Features) -> np.ndarray:
 def rule_scores(design: Design, features: Features, rule: np.ndarray) -> np.ndarray:
     """Return the log odds that a `final_rule` gives, as the rule's classes × the design's units."""
     scoring = _CrossValidation(design, features)
-    return Discriminant(rule[None, :, :-1], rule[None, :, -1:]).log_odds(scoring.averaging @ scoring.values)[0]
+    return Discriminant(rule[None, :, :-1], rule[None, :, -1:]).log_odds(scoring.averaging @ scoring.rows)[0]
 
 
 def evaluate_rule(

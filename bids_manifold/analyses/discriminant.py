@@ -28,34 +28,37 @@ class Discriminant(NamedTuple):
         return scores - np.log((1 - np.eye(scores.shape[1])) @ np.exp(scores))
 
 
-def whitening(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def whitening(
+    values: np.ndarray, weights: np.ndarray, within: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the matrix that whiten samples × features. Samples of weight 0 are not fitted.
 
     The weights of a participant's samples must add up to 1. The features are z-scored and multiplied by an inverse root
     of R + λI, where R is their correlation matrix and λ = features / participants. This ridge is slight for an
     embedding, and is about the mean of R's non-zero eigenvalues when features outnumber participants.
+
+    A row may be the mean of several samples. `within` is then the weighted scatter of those samples about their means.
     """
     training = weights > 0
     shares = weights[training] / weights.sum()
     mean = shares @ values[training]
     centred = values[training] - mean
-    deviation = np.sqrt(shares @ centred**2)
-    deviation = np.where(deviation > 1e-9 * np.abs(values).max(axis=0), deviation, np.inf)
+    deviation = np.sqrt(shares @ centred**2 + (0 if within is None else within.diagonal().clip(min=0) / weights.sum()))
+    deviation = np.where(deviation > 1e-7 * np.abs(values).max(axis=0), deviation, np.inf)
     scaled = centred / deviation * np.sqrt(shares)[:, None]
     ridge = values.shape[1] / weights.sum()
     # Any root of the inverse covariance gives the same classifier, so the cheaper one is taken.
-    if len(scaled) >= values.shape[1]:
-        root = linalg.cholesky(scaled.T @ scaled + ridge * np.eye(values.shape[1]))
+    if within is not None or len(scaled) >= values.shape[1]:
+        correlations = scaled.T @ scaled
+        if within is not None:
+            correlations += within / np.outer(deviation, deviation) / weights.sum()
+        correlations[np.diag_indices(len(correlations))] += ridge
+        root = linalg.cholesky(correlations, overwrite_a=True, check_finite=False)
         return mean, linalg.lapack.dtrtri(root)[0] / deviation[:, None]
     variances, axes = np.linalg.eigh(scaled @ scaled.T)
     spanned = variances > 1e-12 * variances[-1]
     lengths = np.sqrt(variances[spanned] * (variances[spanned] + ridge))
     return mean, scaled.T @ (axes[:, spanned] / lengths) / deviation[:, None]
-
-
-def whitened(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    mean, matrix = whitening(values, weights)
-    return (values - mean) @ matrix
 
 
 def fit_discriminant(means: np.ndarray, weights: np.ndarray, labellings: np.ndarray, classes: int) -> Discriminant:
