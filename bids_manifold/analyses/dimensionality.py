@@ -1,11 +1,12 @@
 """This module counts the principal components that hold 90% of the variance, and tests the count of a mean."""
 
 import math
-from collections.abc import Iterable
-from itertools import chain, pairwise
+from collections.abc import Iterable, Iterator
+from itertools import batched, pairwise
 from typing import NamedTuple
 
 import numpy as np
+from scipy import fft
 
 from bids_manifold.analyses.inference import FLIPS, sign_patterns
 from bids_manifold.analyses.trajectories import MARGIN_SECONDS, MIN_FRAMES, Panel, Track, scaled_sums, too_short
@@ -15,6 +16,9 @@ from bids_manifold.workers import in_threads
 VARIANCE_SHARE = 0.9
 SHIFTS = 100
 _SIGN_BITS = 10  # Ten free signs give 1,024 patterns, which is about as many as FLIPS.
+# The flips stop once this many have done as well as the real signs. That leaves any p of 0.05 or less as it is.
+_ENOUGH_REACHED = 50
+_PARTICIPANTS_AT_ONCE = 32
 
 
 class AverageDimensionality(NamedTuple):
@@ -47,7 +51,9 @@ def individual_covariance(tracks: Iterable[Track]) -> tuple[np.ndarray, np.ndarr
     for track in tracks:
         counted.append(track.inner.sum() >= MIN_FRAMES)
         if counted[-1]:
-            total = total + np.atleast_2d(np.cov(track.values[track.inner].T))
+            centred = track.values[track.inner]
+            centred = centred - centred.mean(axis=0)
+            total = total + (centred.T @ centred).astype(float) / (len(centred) - 1)
     if not any(counted):
         raise too_short("a participant")
     return total / sum(counted), np.array(counted)
@@ -61,15 +67,36 @@ def _scatter(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _shifted_components(panel: Panel, shifts: np.ndarray) -> list[float]:
     """Return the mean's number of components for every row of `shifts`, which is draws × participants, in frames."""
-    frames = panel.values.frames
-    totals = np.zeros((len(shifts), frames, panel.values.latents), np.float32)
-    counts = np.zeros((len(shifts), frames), int)
-    for values, mask, member_shifts in zip(panel.values, panel.present, shifts.T, strict=True):
-        for total, shift in zip(totals, member_shifts, strict=True):
-            total[shift:] += values[: frames - shift]
-            total[:shift] += values[frames - shift :]
-        counts += mask[np.arange(frames) - member_shifts[:, None]]
-    return [components(variance_curve(scatter)) for scatter in map(_scatter, totals, counts, strict=False)]
+    frames, latents = panel.values.frames, panel.values.latents
+    # A circular shift turns each frequency's phase, so all the shifted sums are one product of matrices a frequency.
+    turns, frequencies = (
+        np.exp(-2j * np.pi * np.arange(frames) / frames).astype(np.complex64),
+        np.arange(frames // 2 + 1),
+    )
+    spectra = np.zeros((len(frequencies), len(shifts), latents), np.complex64)
+    for members in map(list, batched(range(len(panel.values)), _PARTICIPANTS_AT_ONCE, strict=False)):
+        own = np.stack(in_threads(lambda member: fft.rfft(panel.values[member], axis=0), members), axis=1)
+        spectra += turns[frequencies[:, None, None] * shifts[:, members] % frames] @ own
+
+    def count_components(draw: int) -> float:
+        counts = np.take_along_axis(panel.present, np.arange(frames) - shifts[draw][:, None], axis=1).sum(axis=0)
+        return components(variance_curve(_scatter(fft.irfft(spectra[:, draw], frames, axis=0), counts)))
+
+    return in_threads(count_components, range(len(shifts)))
+
+
+def _needs_more(scatter: np.ndarray, count: float) -> bool:
+    """Tell whether a scatter matrix of size n needs more than `count` components.
+
+    Its k largest eigenvalues exceed k times their mean by at most √(k (n − k) × their variance). The trace and the sum
+    of squares give that bound, which mostly settles the question without any eigenvalue.
+    """
+    size, leading = len(scatter), min(math.ceil(count), len(scatter))
+    shares = scatter.astype(float) / (np.trace(scatter) or 1)
+    variance = max(np.square(shares).sum() / size - 1 / size**2, 0)
+    if scatter.any() and leading / size + math.sqrt(leading * (size - leading) * variance) < VARIANCE_SHARE - 1e-4:
+        return True
+    return components(variance_curve(scatter)) > count + 1e-6
 
 
 def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) -> float:
@@ -78,6 +105,8 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
     Without a shared response, a participant's trajectory is as likely as its negative, gaps and all. A small group has
     too few patterns of signs, so its runs are cut into stretches, MARGIN_SECONDS apart, that flip independently. The
     components are then counted in the sum of the stretches' scatter matrices.
+
+    Once `_ENOUGH_REACHED` flips have needed no more, p is that number over the flips so far (Besag and Clifford, 1991).
     """
     participants, frames = panel.present.shape
     gap = math.ceil(MARGIN_SECONDS / tr)
@@ -88,16 +117,22 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
 
     counts = [panel.present[:, stretch].sum(axis=0) for stretch in stretches]
 
-    def count_components(totals: tuple[np.ndarray, ...]) -> list[float]:
-        return list(map(components, variance_curve(np.sum(list(map(_scatter, totals, counts, strict=False)), axis=0))))
+    def flipped_totals(draws: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+        totals = (panel.values.totals(draws[:, number], stretch) for number, stretch in enumerate(stretches))
+        return zip(*totals, strict=True)
 
-    statistics: list[float] = []
+    def summed(totals: tuple[np.ndarray, ...]) -> np.ndarray:
+        return np.sum(list(map(_scatter, totals, counts, strict=True)), axis=0)
+
+    real, reached = math.nan, list[bool]()
     for batch in panel.values.batches(signs):
-        totals = (panel.values.totals(batch[:, number], stretch) for number, stretch in enumerate(stretches))
-        # A thread gets three matrices at a time, since numpy keeps the GIL for the eigenvalues of a single one.
-        chunks = (np.array_split(total, math.ceil(len(total) / 3)) for total in totals)
-        statistics += chain(*in_threads(count_components, zip(*chunks, strict=True)))
-    return float(np.mean(np.array(statistics) <= statistics[0] + 1e-6))
+        draws = flipped_totals(batch)
+        if math.isnan(real):
+            real = components(variance_curve(summed(next(draws))))
+        reached += in_threads(lambda totals, real=real: not _needs_more(summed(totals), real), draws)  # type: ignore[misc]
+        if sum(reached) >= _ENOUGH_REACHED:
+            return _ENOUGH_REACHED / (int(np.flatnonzero(reached)[_ENOUGH_REACHED - 1]) + 1)
+    return (1 + sum(reached)) / (1 + len(reached))
 
 
 def average_dimensionality(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import ndimage
+from scipy import linalg, ndimage
 
 from bids_manifold.analyses.inference import mean_of_present
 from bids_manifold.analyses.stacks import Stack
@@ -188,8 +188,10 @@ def leading_axes(rows: np.ndarray, count: int) -> np.ndarray:
     An axis has its largest loading positive. An axis that the rows do not span is 0.
     """
     wide = len(rows) < rows.shape[1]
-    variances, axes = np.linalg.eigh((rows @ rows.T if wide else rows.T @ rows).astype(float))
-    spanned = np.flatnonzero(variances > 1e-6 * variances[-1])[::-1][:count]
+    scatter = rows @ rows.T if wide else rows.T @ rows
+    leading = max(len(scatter) - count, 0), len(scatter) - 1
+    variances, axes = linalg.eigh(scatter, subset_by_index=leading, overwrite_a=True, check_finite=False)
+    spanned = np.flatnonzero(variances > 1e-5 * variances[-1])[::-1][:count]
     axes = rows.T @ axes[:, spanned] / np.sqrt(variances[spanned]) if wide else axes[:, spanned]
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(spanned))])
     return np.pad(axes, ((0, 0), (0, count - len(spanned)))).astype(np.float32)
