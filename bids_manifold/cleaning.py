@@ -4,6 +4,7 @@ All but the z-score is linear in time, so it is done once to an identity matrix,
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from scipy import linalg
 from bids_manifold.errors import DataError
 from bids_manifold.filtering import detrend_and_filter
 from bids_manifold.series import varying
+from bids_manifold.workers import in_threads
 
 MIN_FRAMES = 10
 # The matrix costs frames² for each feature, so for a longer run it is cheaper to filter the data itself.
 LONGEST_MATRIX = 3000
-_FEATURES_PER_BLOCK = 2048
+_FEATURES_PER_BLOCK = 1024
 
 
 @lru_cache(maxsize=4)
@@ -65,22 +67,32 @@ def clean(
         raise DataError(f"a TR of {tr:g} s cannot sample anything above {band[0]:g} Hz. Check the TR and --band.")
     basis = _confound_basis(np.empty((len(kept), 0)) if confounds is None else confounds, kept, tr, band)
 
-    def regress(filtered: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(filtered - basis @ (basis.T @ filtered), dtype=torch.float32, device=device)
+    # On a CPU numpy multiplies, since PyTorch's library runs at half the speed on some of AMD's processors.
+    on_cpu = device is None or device.type == "cpu"
+
+    def placed(values: np.ndarray) -> Any:
+        single = values.astype(np.float32, copy=False)
+        return single if on_cpu else torch.as_tensor(single, device=device)
+
+    def regress(filtered: np.ndarray) -> Any:
+        return placed(filtered - basis @ (basis.T @ filtered))
 
     matrix = regress(_filter_matrix(kept.tobytes(), tr, band)) if len(kept) <= LONGEST_MATRIX else None
     cleaned = torch.empty((frames, series.shape[1]), device=device)
-    for start in range(0, series.shape[1], _FEATURES_PER_BLOCK):
+    target = cleaned.numpy() if on_cpu else cleaned
+
+    def clean_block(start: int) -> None:
         columns = slice(start, start + _FEATURES_PER_BLOCK)
         block = series[:, columns] if frames == len(kept) else series[kept, columns]
         empty = ~varying(block)
         # Scanner units have a large mean, which would cost float32 its precision.
         block = block - np.where(empty, 0, block[0])
         block[:, empty] = 0
-        if matrix is None:
-            result = regress(detrend_and_filter(block, kept, tr, band))
-        else:
-            result = matrix @ torch.as_tensor(block, dtype=torch.float32, device=device)
-        deviation = (result.square().sum(dim=0) / (frames - 1)).sqrt()
-        cleaned[:, columns] = result / deviation.masked_fill(deviation == 0, 1) if z_score else result
+        result = regress(detrend_and_filter(block, kept, tr, band)) if matrix is None else matrix @ placed(block)
+        if z_score:
+            deviation = ((result * result).sum(0) / (frames - 1)) ** 0.5
+            result /= deviation + (deviation == 0)
+        target[:, columns] = result
+
+    in_threads(clean_block, range(0, series.shape[1], _FEATURES_PER_BLOCK), most=16 if on_cpu else 1)
     return cleaned

@@ -13,6 +13,7 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from itertools import islice
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -22,6 +23,7 @@ from bids_manifold.jobs import ThreadLimit, available_cores
 
 _log = logging.getLogger(__name__)
 _QUEUED_PER_WORKER = 4
+_WATCHER = "watcher of the parent"
 _tasks: list[Callable[[], Any]] = []  # Only a worker fills this.
 _controller = cache(ThreadpoolController)
 
@@ -36,7 +38,34 @@ def _initialise_worker(tasks: list[Callable[[], Any]]) -> None:
     _tasks[:] = tasks
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_DFL)
-    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    threading.Thread(target=end_with_the_parent, name=_WATCHER, daemon=True).start()
+
+
+def _has_other_threads() -> bool:
+    """Tell whether a fork could copy a lock that some thread holds. A fork's own watcher holds none."""
+    return sum(thread.name != _WATCHER for thread in threading.enumerate()) > 1
+
+
+def can_fork() -> bool:
+    return sys.platform == "linux" and available_cores() > 1 and not _has_other_threads()
+
+
+@contextmanager
+def in_a_fork(function: Callable[[], None]) -> Iterator[BaseProcess]:
+    """Call the function in a fork while this block runs, and wait for it afterwards. An error in the block ends it."""
+
+    def call() -> None:
+        _initialise_worker([])
+        function()
+
+    process = multiprocessing.get_context("fork").Process(target=call)
+    process.start()
+    try:
+        yield process
+        process.join()
+    finally:
+        process.kill()
+        process.join()
 
 
 def _run_task(number: int) -> Any:
@@ -55,7 +84,7 @@ def in_workers[Item, Result](
     """
     tasks: list[Callable[[], Any]] = [partial(function, item) for item in items]
     count = min(available_cores(), len(items)) if sys.platform == "linux" else 0
-    if count > 1 and threading.active_count() > 1:
+    if count > 1 and _has_other_threads():
         _log.info("Other threads are running in this process, so %d tasks take one core in turn.", len(items))
         count = 1
     with ThreadLimit(1) if count else nullcontext():
@@ -91,5 +120,5 @@ def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable
     results, remaining, count = list[Result](), iter(items), min(available_cores(), most)
     with _controller().limit(limits=1), ThreadPoolExecutor(count) as pool:
         while batch := list(islice(remaining, 4 * _QUEUED_PER_WORKER * count)):
-            results += pool.map(function, batch)
+            results += (pool.map if min(count, len(batch)) > 1 else map)(function, batch)
     return results

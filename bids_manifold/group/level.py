@@ -204,8 +204,7 @@ def run_group(
         runner = Runner(STEPS, sources, settings, cohort, table.notes, folder, failures)
         # The steps whose options were typed go first, so that a mistyped name need not wait for the others.
         typed = {name: len(settings.given & runner.settings_of(name).keys()) for name in STEPS}
-        for name in sorted(chosen_steps(settings.analyses), key=typed.__getitem__, reverse=True):
-            runner.run(name)
+        runner.run(sorted(chosen_steps(settings.analyses), key=typed.__getitem__, reverse=True))
     _publish(runner, _with_earlier(runner, published), dataset, table)
     if failed := [STEPS[name].title for name in runner.errors]:
         status = getattr(next(iter(runner.errors.values())), "status", ManifoldError.status)

@@ -1,10 +1,13 @@
 """The runner gives each step what it needs, reuses stored results, and keeps one step's failure from the others."""
 
 import hashlib
+import multiprocessing
+import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +22,9 @@ from bids_manifold.group.cohort.newcomers import not_new
 from bids_manifold.group.cohort.stimuli import read_stimuli
 from bids_manifold.group.step import Result, Step, needs_of, settings_named_by
 from bids_manifold.group.store import Outcome
+from bids_manifold.jobs import ThreadLimit, available_cores
 from bids_manifold.settings import GroupSettings
+from bids_manifold.workers import can_fork, in_a_fork
 
 # Several steps need these. Each is made once, when the first of them asks, and its parameters are filled as a step's.
 SHARED_INPUTS: dict[str, Callable[..., object]] = {
@@ -31,6 +36,9 @@ SHARED_INPUTS: dict[str, Callable[..., object]] = {
     "comparisons": window_comparisons,
     "viewers": Viewers,
 }
+
+# A fork runs the steps of this stage, while the first process runs the others. They share little but their code.
+_FORKED_STAGE = "frames"
 
 
 class Source(NamedTuple):
@@ -78,6 +86,7 @@ class Runner:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     errors: dict[str, Exception] = field(default_factory=dict)  # of the steps that failed
     _inputs: dict[str, _Made] = field(default_factory=dict)
+    _is_fork: bool = False
 
     def _function(self, name: str) -> Callable[..., object] | None:
         return self.steps[name].run if name in self.steps else SHARED_INPUTS.get(name)
@@ -134,8 +143,12 @@ class Runner:
             return _Made(None, error, exclusions)
 
     def _compute(self, step: Step) -> None:
-        result, error, exclusions = self._call(step.run)
+        # Two steps may run at once. A step's threads never depend on whether they do, since its last digits would.
+        with ThreadLimit(1 if step.stage == _FORKED_STAGE else max(available_cores() - 1, 1)):
+            result, error, exclusions = self._call(step.run)
         if error and not isinstance(error, UnsupportedAnalysisError):
+            if self._is_fork:
+                raise error
             log.error("%s failed. %s", step.title, cause_of(error))
             if not isinstance(error, ManifoldError):
                 traceback.print_exception(error)
@@ -162,18 +175,65 @@ class Runner:
         sidecar = self.cohort.sidecar(step.stage, self.settings_of(step.name))
         self.outcomes[step.name] = store.save(outcome, result, sidecar)
 
-    def run(self, name: str) -> None:
-        """Settle a step's outcome, after those of the steps that it needs."""
-        if name in self.outcomes or name in self.errors:
-            return
-        for need in filter(self.steps.__contains__, needs_of(self.steps[name].run)):
-            self.run(need)
-        if not self.settings.overwrite and (stored := store.load(self._folder_of(name))):
-            log.info("%s: unchanged, so its stored result is used.", self.steps[name].title)
+    def _in_order(self, names: Iterable[str]) -> list[str]:
+        """Return these steps and those that they need, each after its needs."""
+        ordered = dict[str, None]()
+        for name in names:
+            needs = filter(self.steps.__contains__, needs_of(self.steps[name].run))
+            ordered |= dict.fromkeys([*self._in_order(needs), name])
+        return list(ordered)
+
+    def _take_stored(self, name: str) -> bool:
+        """Settle a step's outcome from the store, if it is there and the steps that it needs are settled."""
+        are_settled = set(self._in_order([name])) - {name} <= self.outcomes.keys()
+        if are_settled and (stored := store.load(self._folder_of(name))):
             self.outcomes[name] = stored
-        else:
+        return name in self.outcomes
+
+    def _settle(self, name: str) -> None:
+        if (
+            name not in self.outcomes
+            and name not in self.errors
+            and (self.settings.overwrite or not self._take_stored(name))
+        ):
             self._compute(self.steps[name])
-        for run, reason in self.outcomes[name].failures.items() if name in self.outcomes else ():
-            if self.failures.get(run) != reason:
-                log.error("%s", reason)
-            self.failures[run] = reason
+
+    def _share_with_a_fork(self, due: Sequence[str]) -> None:
+        """Settle steps in two processes. The fork stores its outcomes, and stops at its first error without a word.
+
+        Whatever is left is then run as usual, which reports that error.
+        """
+        forked = [name for name in due if self.steps[name].stage == _FORKED_STAGE]
+        own = [name for name in due if self._dependencies(name).isdisjoint(forked)]
+        if not (forked and own and can_fork()):
+            return
+        finished = multiprocessing.get_context("fork").RawValue("i")
+
+        def run_forked() -> None:
+            self._is_fork = True
+            try:
+                for name in forked:
+                    self._settle(name)
+                    finished.value += 1
+            except Exception:
+                sys.exit(1)
+
+        self._provide("stimuli")  # Both need the latents, which are slow to read.
+        with in_a_fork(run_forked) as fork:
+            for name in takewhile(lambda _: not fork.exitcode, own):
+                self._settle(name)
+        for name in forked[: finished.value]:
+            self._take_stored(name)
+
+    def run(self, names: Iterable[str]) -> None:
+        """Settle the outcomes of these steps, and of those that they need."""
+        ordered = self._in_order(names)
+        for name in () if self.settings.overwrite else filter(self._take_stored, ordered):
+            log.info("%s: unchanged, so its stored result is used.", self.steps[name].title)
+        self._share_with_a_fork([name for name in ordered if name not in self.outcomes])
+        for name in ordered:
+            self._settle(name)
+            for run, reason in self.outcomes[name].failures.items() if name in self.outcomes else ():
+                if self.failures.get(run) != reason:
+                    log.error("%s", reason)
+                self.failures[run] = reason

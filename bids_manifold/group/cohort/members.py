@@ -1,5 +1,6 @@
 """A member is a finished run. This module holds members, their exclusions, and their arrays on disk."""
 
+import mmap
 import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -115,16 +116,21 @@ class Spool:
         self._file, self._folder = file, folder
 
     def keep(self, array: np.ndarray) -> Callable[[], np.ndarray]:
-        """Write the array, and return a function that reads it back."""
-        offset, shape, dtype = self._file.seek(0, 2), array.shape, array.dtype
+        """Write the array, and return a function that reads it back.
+
+        That maps the file, so only the parts that are used are read, and threads and forks may read at once.
+        """
+        if not array.size:
+            return array.copy
+        shape, dtype, size, page = array.shape, array.dtype, array.nbytes, mmap.ALLOCATIONGRANULARITY
         with writing(self._folder):
+            offset = self._file.seek(-(-self._file.seek(0, 2) // page) * page)
             self._file.write(array.tobytes())
             self._file.flush()
 
         def read() -> np.ndarray:
-            self._file.seek(offset)
-            self._file.readinto(values := np.empty(shape, dtype))  # type: ignore[attr-defined]
-            return values
+            mapped = mmap.mmap(self._file.fileno(), size, access=mmap.ACCESS_COPY, offset=offset, trackfd=False)
+            return np.frombuffer(mapped, dtype).reshape(shape)
 
         return read
 
