@@ -21,7 +21,16 @@ class Failures(dict[str, str]):
             yield
         except DataError as error:
             named = any(str(path) in str(error) for path in run.sources)
-            message = str(error) if named else f"{run.path}: {error}"
-            if self.get(run.name) != message:
-                log.error("%s", message)
-            self[run.name] = message
+            self.add(run, str(error) if named else f"{run.path}: {error}")
+
+    def add(self, run: Run, message: str) -> None:
+        if self.get(run.name) != message:
+            log.error("%s", message)
+        self[run.name] = message
+
+
+class RaisedFailures(Failures):
+    """This raises the first failure, for a caller that must have a result for every run."""
+
+    def add(self, run: Run, message: str) -> None:
+        raise DataError(message) from None

@@ -7,31 +7,34 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from bids_manifold.derivatives.fingerprints import fingerprint
-from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.run import Run, is_rest, stamp
 from bids_manifold.models.metadata import StageMetadata
 from bids_manifold.preparation.loading import LoadedRun
+from bids_manifold.preparation.source import Source
 
 ROLES = ("train", "validation")
 _FEWEST_TO_SPLIT = 5
 _ROLE_IN_TEN = {3: "validation", 4: "test"}
 _END_SHARE = 0.2
 
+Sites = Mapping[Run, tuple[str | None, ...]]
 
-def assign_roles(dataset: Dataset, family_of: Mapping[str, str], seed: int) -> dict[str, str]:
+
+def assign_roles(source: Source, family_of: Mapping[str, str], seed: int) -> dict[str, str]:
     """Return every participant's role. A tenth validate and a tenth are held out to test. Relatives share a role.
 
     Families with rest runs are dealt first, so that the frame encoder gets its share of every role.
     """
     families: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for participant in dataset.by_participant():
+    for participant in dict.fromkeys(run.participant for run in source.runs):
         key = ("family", family_of[participant]) if participant in family_of else ("", participant)
         families[key].append(participant)
-    resting = {run.participant for run in dataset.runs if is_rest(run.task)}
+    resting = {run.participant for run in source.runs if is_rest(run.task)}
     members = list(families.values())
     order = sorted(np.random.default_rng(seed).permutation(len(members)), key=lambda n: resting.isdisjoint(members[n]))
     roles = _ROLE_IN_TEN if len(members) >= _FEWEST_TO_SPLIT else {}
@@ -40,6 +43,13 @@ def assign_roles(dataset: Dataset, family_of: Mapping[str, str], seed: int) -> d
         for position, family in enumerate(order)
         for participant in members[family]
     }
+
+
+def _witness(run: Run, root: Path | None) -> list[str]:
+    """Return the path of the run's file within `root`, and its hash. Both are empty for a run from elsewhere."""
+    if root and run.path.is_relative_to(root):
+        return [run.path.relative_to(root).as_posix(), fingerprint(run.path)["sha256"]]
+    return ["", ""]
 
 
 @dataclass(frozen=True)
@@ -51,7 +61,7 @@ class Sample:
 
     runs: dict[str, list[Run]]
     test: list[str]
-    sites: Mapping[Run, tuple[str | None, ...]] = field(default_factory=dict)
+    sites: Sites = field(default_factory=dict)
 
     @property
     def by_run_ends(self) -> bool:
@@ -81,17 +91,14 @@ class Sample:
         sites = [self.sites[run] for run in self.roles] if self.sites else ""
         return hashlib.sha256(f"{files}{sites}".encode()).hexdigest()[:16]
 
-    def describe(self, dataset: Dataset, sketches: dict[Run, object]) -> StageMetadata:
+    def describe(self, root: Path | None, sketches: dict[Run, object]) -> StageMetadata:
         """Return the sample's metadata. `sketches` has an entry for every run that could be read."""
         first_runs = sorted({run.participant: run for run in reversed(sketches)}.items())
         split = {role: sorted({run.participant for run in self.runs[role] if run in sketches}) for role in ROLES}
         return {
             "holdout": "run ends" if self.by_run_ends else "participants",
             "split": split | {"test": self.test},
-            "witnesses": {
-                participant: [run.path.relative_to(dataset.root).as_posix(), fingerprint(run.path)["sha256"]]
-                for participant, run in first_runs
-            },
+            "witnesses": {participant: _witness(run, root) for participant, run in first_runs},
             "sketches": {participant: [run.name, sketches[run]] for participant, run in first_runs},
             "sample_id": self.identity(),
             "tasks": sorted({run.task for run in sketches}),

@@ -1,6 +1,6 @@
 """The `train` level decides which stages are due, and trains them on a bounded sample of the runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -20,14 +20,15 @@ from bids_manifold.models.presets import PRESETS
 from bids_manifold.models.store import Model, pack_stage
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.input_space import atlas_files, input_space
+from bids_manifold.preparation.source import Source
 from bids_manifold.settings import STAGES, CleaningSettings, ContextSettings, FrameSettings, ModelSettings
 from bids_manifold.training.context_fits import ContextTrainer
 from bids_manifold.training.defaults import with_preset
 from bids_manifold.training.frame_encoder import FrameTrainer, latent_size
-from bids_manifold.training.sampling import Sample, assign_roles, draw_sample
+from bids_manifold.training.sampling import Sample, Sites, assign_roles, draw_sample
 
 
-def _sites(table: Participants, runs: list[Run]) -> dict[Run, tuple[str | None, ...]]:
+def _sites(table: Participants, runs: list[Run]) -> Sites:
     """Return each run's values in the columns of sites and scanners. No other column reaches a network."""
     columns = []
     for name in scanning_places(table.headings):
@@ -60,19 +61,29 @@ def _without_held_out(
     return replace(dataset, runs=runs) if named else dataset
 
 
+def draw_samples(
+    source: Source, space: Space, settings: ModelSettings, family_of: Mapping[str, str], find_sites: Callable[[], Sites]
+) -> tuple[dict[str, Sample], ModelSettings]:
+    """Draw the sample of both stages, and settle the defaults. The frame encoder takes only rest, if there is any.
+
+    `find_sites` is called only if a network is told the sites.
+    """
+    roles, preset = assign_roles(source, family_of, settings.seed), PRESETS[settings.preset]
+    rest = [run for run in source.runs if is_rest(run.task)]
+    limit = preset.frames[space.kind].runs
+    frames, context = (draw_sample(runs, roles, limit, settings.seed) for runs in (rest or source.runs, source.runs))
+    settings = with_preset(settings, len({run.participant for run in context.runs["train"]}))
+    if "dsvae" in settings.context_model and "context" in settings.stages:
+        context = replace(context, sites=find_sites())
+    return {"frames": frames, "context": context}, settings
+
+
 def _samples(dataset: Dataset, space: Space, settings: ModelSettings) -> tuple[dict[str, Sample], ModelSettings]:
-    """Draw the sample of both stages, and settle the defaults. The frame encoder takes only rest, if there is any."""
+    """Draw a dataset's samples, with the families and sites in its table of participants."""
     table = Participants.of(dataset)
     family_of = table.column(name) if (name := family_column(settings.family, table.headings)) else {}
     dataset = _without_held_out(dataset, table, family_of, settings.hold_out)
-    roles, preset = assign_roles(dataset, family_of, settings.seed), PRESETS[settings.preset]
-    rest = [run for run in dataset.runs if is_rest(run.task)]
-    limit = preset.frames[space.kind].runs
-    frames, context = (draw_sample(runs, roles, limit, settings.seed) for runs in (rest or dataset.runs, dataset.runs))
-    settings = with_preset(settings, len({run.participant for run in context.runs["train"]}))
-    if "dsvae" in settings.context_model and "context" in settings.stages:
-        context = replace(context, sites=_sites(table, dataset.runs))
-    return {"frames": frames, "context": context}, settings
+    return draw_samples(dataset, space, settings, family_of, lambda: _sites(table, dataset.runs))
 
 
 def _cleaning(settings: CleaningSettings) -> Cleaning:
@@ -144,13 +155,27 @@ def train(
     failures: Failures,
     previous: Model | None,
 ) -> tuple[Model, set[str]]:
-    """Return the model, and the names of the stages that were trained."""
+    """Return a dataset's model, and the names of the stages that were trained."""
     samples, settings = _samples(dataset, space := input_space(dataset, settings), settings)
+    return train_stages(dataset, space, samples, settings, device, output, failures, previous)
+
+
+def train_stages(
+    source: Source,
+    space: Space,
+    samples: dict[str, Sample],
+    settings: ModelSettings,
+    device: torch.device,
+    output: Path,
+    failures: Failures,
+    previous: Model | None = None,
+) -> tuple[Model, set[str]]:
+    """Train the stages that are due on their samples. Return the model, and the names of those stages."""
     stages, due = _plan(space, samples, settings, previous)
     weights = {name: previous.weights[name] for name in stages} if previous else {}
     for name in due:
         trainer = FrameTrainer if name == "frames" else ContextTrainer
-        if fitted := trainer(dataset, space, samples[name], settings, device, output, failures).train():
+        if fitted := trainer(source, space, samples[name], settings, device, output, failures).train():
             stages[name], weights[name] = pack_stage(fitted, space, _stage_settings(name, space, settings))
             continue
         shortage = f"No training run has a usable window of {settings.window:g} s"
@@ -158,4 +183,4 @@ def train(
             raise DataError(f"{shortage}. Shorten --window.")
         log.warning("%s, so the model has no context stage. A shorter --window would give it one.", shortage)
     description = Description(space, _cleaning(settings), {name: stages[name] for name in STAGES if name in stages})
-    return Model(description, weights, atlas_files(dataset)), set(due)
+    return Model(description, weights, atlas_files(source)), set(due)

@@ -11,7 +11,6 @@ from torch import nn
 
 from bids_manifold.console import log, progress
 from bids_manifold.errors import DataError
-from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.run import Run
 from bids_manifold.jobs import torchrun_share
 from bids_manifold.models.dense import ScoreVAE
@@ -23,6 +22,7 @@ from bids_manifold.models.processes import ALONE, Share, together
 from bids_manifold.models.training import Recipe, Rows, fit
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.loading import LoadedRun, load_run
+from bids_manifold.preparation.source import Source
 from bids_manifold.series import sketch
 from bids_manifold.settings import ModelSettings, RunSettings
 from bids_manifold.training.checkpoints import Checkpoint
@@ -34,7 +34,7 @@ from bids_manifold.workers import in_workers
 class Trainer:
     """A trainer fits one stage to its sample. It keeps checkpoints and temporary files in `output`."""
 
-    dataset: Dataset
+    source: Source
     space: Space
     sample: Sample
     settings: ModelSettings
@@ -48,7 +48,7 @@ class Trainer:
         return Checkpoint.named_by(self.output, self.sample.identity(), self.space, settings, *inputs)
 
     def load(self, run: Run) -> LoadedRun:
-        return load_run(run, self.dataset.input.atlas, self.space, self.settings, self.device)
+        return load_run(run, self.source.input.atlas, self.space, self.settings, self.device)
 
     def read(self, what: str, take: Callable[[Run, LoadedRun], None]) -> StageMetadata:
         """Call `take` with every readable run and its data, and describe the sample.
@@ -56,8 +56,9 @@ class Trainer:
         Tables are read in workers, because parsing text takes one core. An image is too large to send back from one.
         """
         sketches, roles = dict[Run, object](), self.sample.roles
-        is_text = self.dataset.input.form == "table" and self.device.type == "cpu"
         runs = list(roles)
+        has_files = any(run.path.is_file() for run in runs)
+        is_text = has_files and self.source.input.form == "table" and self.device.type == "cpu"
         with (
             in_workers(self.load, runs) if is_text else nullcontext(read_ahead(runs, self.load, self.device)) as reads,
             progress(f"Reading runs for the {what}", len(runs)) as advance,
@@ -70,7 +71,7 @@ class Trainer:
                 advance()
         if not any(roles[run] == "train" for run in sketches):
             raise DataError(f"None of the runs drawn to train the {what} can be used. Mend those named above.")
-        return self.sample.describe(self.dataset, sketches)
+        return self.sample.describe(self.source.root, sketches)
 
     def fit(
         self, network: nn.Module, what: str, training: Rows, validation: Rows, recipe: Recipe, checkpoint: Checkpoint
