@@ -97,7 +97,7 @@ def annotations(
     table, pictures = with_q(pd.concat(tables, ignore_index=True)), list[Picture]()
     by_stimulus = list(table.groupby("stimulus", sort=False))
     for name, rows in sorted(by_stimulus, key=lambda pair: pair[1]["p"].min())[:_MOST_DRAWN]:
-        pictures.append(_picture(name, rows))
+        pictures.append(annotations_picture(name, rows))
         reliable = rows[(rows["outcome"] == "trajectory") & (rows["q"] <= ALPHA)].nlargest(_MOST_DRAWN, "r")[
             "annotation"
         ]
@@ -137,7 +137,7 @@ def _sentences(stimulus: str, rows: pd.DataFrame, most: int) -> Iterator[str]:
     "Each annotation's correlation with the mean, in stretches of time that were not fitted. A filled dot has "
     f"q ≤ {ALPHA}."
 )
-def _picture(stimulus: str, rows: pd.DataFrame) -> Figure:
+def annotations_picture(stimulus: str, rows: pd.DataFrame) -> Figure:
     names = rows[rows["outcome"] == "trajectory"].nsmallest(_MOST_ROWS, "p").sort_index()["annotation"]
     figure, all_axes = panels(2, 2, 1.3 + 0.22 * len(names), sharey=True, sharex=True)
     for axes, outcome in zip(all_axes, ("trajectory", "speed"), strict=True):

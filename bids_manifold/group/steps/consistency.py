@@ -80,7 +80,7 @@ def consistency(stimuli: Stimuli, exclusions: Exclusions) -> Result:
     "of the participants, and filled dots are reliably above 0. The dashed line leaves the participant in the mean, as "
     "the paper does, and so is above 0 even at rest."
 )
-def _runs_picture(table: pd.DataFrame) -> Figure:
+def consistency_picture(table: pd.DataFrame) -> Figure:
     stimuli = table.groupby("stimulus", sort=False)
     figure, all_axes = figures.gallery(len(stimuli), 3, 2.4)
     for axes, (stimulus, rows) in zip(all_axes, stimuli, strict=True):
@@ -128,7 +128,7 @@ def _section(table: pd.DataFrame, clips: pd.DataFrame | None, notes: Sequence[st
     ]
     names, (tasks, rest) = table["stimulus"].unique(), stimuli.tasks_and_rest
     paragraphs += [*notes, *figures.undrawn_note(len(names))]
-    pictures, folded = [_runs_picture(table[table["stimulus"].isin(names[:MOST_PANELS])])], {"Whole runs": table}
+    pictures, folded = [consistency_picture(table[table["stimulus"].isin(names[:MOST_PANELS])])], {"Whole runs": table}
     if clips is not None:
         pictures.append(_clips_picture(clips))
         folded["Clips, leading components"] = clips[clips["component"] <= 3]

@@ -63,7 +63,7 @@ def decoding(
     f"The share of each task's {SEGMENT_SECONDS} s segments that are put down to it, by subspaces found in the other "
     "half of the participants. The mark is what the same guesses would score if they ignored the task."
 )
-def _picture(table: pd.DataFrame) -> Figure:
+def decoding_picture(table: pd.DataFrame) -> Figure:
     figure, (axes,) = panels(1, 1, 0.9 + 0.3 * len(table))
     heights = np.arange(len(table))
     axes.barh(heights, table["accuracy"], 0.6, color=COLOURS[0])
@@ -79,4 +79,4 @@ def _section(table: pd.DataFrame, p: float) -> Section:
         f"A {SEGMENT_SECONDS} s segment of a new participant's trajectory gives its task "
         f"{table['accuracy'].mean():.0%} of the time, where guessing gives {table['chance'].mean():.0%}{verdict}."
     )
-    return Section([text], pictures=[_picture(table)], folded_tables={"The table": table})
+    return Section([text], pictures=[decoding_picture(table)], folded_tables={"The table": table})

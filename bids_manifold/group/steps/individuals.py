@@ -74,14 +74,14 @@ def individuals(stimuli: Stimuli) -> Result:
         "The table has these for every run, and for every clip in it. Two people's consistencies are not independent."
     )
     return Result(
-        Section([text, *notes], pictures=[_picture(table[table["viewing"].isna()])]),
+        Section([text, *notes], pictures=[individuals_picture(table[table["viewing"].isna()])]),
         [Output(INDIVIDUALS, table)],
         [_METHODS],
     )
 
 
 @pictured("A dot is a run. Its consistency is its correlation with the other participants' mean, over all the latents.")
-def _picture(table: pd.DataFrame) -> Figure:
+def individuals_picture(table: pd.DataFrame) -> Figure:
     heights, names = pd.factorize(table["stimulus"])
     table, heights, names = table[heights < MOST_PANELS], heights[heights < MOST_PANELS], names[:MOST_PANELS]
     figure, all_axes = panels(3, 3, 1 + 0.4 * len(names), sharey=True)

@@ -12,7 +12,8 @@ from bids_manifold.derivatives.group import mean_as_table
 from bids_manifold.group.cohort import Stimuli, Stimulus
 from bids_manifold.group.step import Arrays, Output, Result, Section, Table, step
 from bids_manifold.group.steps.explorer import trajectory_views
-from bids_manifold.reports.figures import COLOURS, GREY, MOST_PANELS, mark_events, panels, pictured, plot_components
+from bids_manifold.reports.figures import MOST_PANELS, pictured
+from bids_manifold.reports.result_figures import plot_mean
 
 _SURROUNDINGS = f"the surrounding {SURROUNDING_SECONDS} s"
 _BOUNDARY_METHODS = (
@@ -65,21 +66,10 @@ def trajectories(stimuli: Stimuli, *, seed: int) -> Result:
     "the number of participants (grey), and left out near the run's ends, where filtering disturbs it."
 )
 def _picture(stimulus: Stimulus, boundaries: np.ndarray) -> Figure:
-    mean, speed = stimulus.mean, stimulus.mean.even_speed
-    figure, (top, bottom) = panels(2, 1, 1.7, sharex=True, height_ratios=(3, 2.4))
-    onsets, seconds = np.arange(len(mean.mean)) * stimulus.tr, len(mean.mean) * stimulus.tr
-    plot_components(top, onsets, stimulus.components(3))
-    top.set_title(stimulus.name)
-    top.margins(y=0.14)
-    bottom.plot(onsets, speed, color="black", linewidth=0.8)
-    bottom.scatter(onsets[boundaries], speed[boundaries] * 1.06, marker="v", s=18, color=COLOURS[1], zorder=3)
-    bottom.set(xlabel="time (s)", ylabel="speed (1/s)", xlim=(0, seconds))
-    attendance, everyone = bottom.twinx(), mean.participants.max()
-    attendance.plot(onsets, mean.participants, color=GREY, drawstyle="steps-mid", linewidth=0.8)
-    attendance.set(ylabel="participants", ylim=(0, everyone * 1.02), yticks=[0, everyone])
-    mark_events(top, stimulus.events, seconds, letters=170)
-    mark_events(bottom, stimulus.events, seconds)
-    return figure
+    mean, components = stimulus.mean, stimulus.components(3)
+    return plot_mean(
+        stimulus.name, stimulus.tr, components, mean.even_speed, mean.participants, boundaries, stimulus.events
+    )
 
 
 def _section(stimuli: Stimuli, frames: Arrays, boundaries: pd.DataFrame) -> Section:

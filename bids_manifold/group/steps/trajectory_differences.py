@@ -16,12 +16,12 @@ from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.group import mean_as_table
 from bids_manifold.group.cohort import Planned, Stimulus, Viewers
 from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
-from bids_manifold.reports.figures import COLOURS, GREY, panels, pictured, shortened
+from bids_manifold.reports.figures import pictured
 from bids_manifold.reports.findings import about, in_words, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
+from bids_manifold.reports.result_figures import COMPONENTS_COMPARED, plot_partings
 
 _MOST_DRAWN = 6
-_COMPONENTS_DRAWN = 2
 _METHODS = (
     "Groups and conditions were compared in the mean correlation between unrelated participants' trajectories, in "
     "their mean speed and in the overlap of their subspaces, by permuting people. The distance between their means was "
@@ -183,20 +183,6 @@ def _sentence(rows: pd.DataFrame, partings: pd.DataFrame) -> str:
 )
 def _picture(compared: _Compared) -> Figure:
     stimulus, (_, partings, distance) = compared.stimulus, compared.differences
-    axes_drawn = stimulus.axes[:, :_COMPONENTS_DRAWN]
-    figure, (*tops, bottom) = panels(axes_drawn.shape[1] + 1, 1, 1.35, sharex=True)
-    for number, axes in enumerate(tops):
-        for level, mean, colour in zip(compared.planned.levels, compared.means, (COLOURS[1], COLOURS[0]), strict=True):
-            onsets = stimulus.start_time + np.arange(len(mean.mean)) * stimulus.tr
-            axes.plot(onsets, mean.mean @ axes_drawn[:, number], color=colour, linewidth=0.8, label=shortened(level))
-        axes.set_ylabel(f"PC{number + 1}")
-    tops[0].set_title(shortened(compared.seen, 100))
-    onsets = stimulus.start_time + distance["onset"]
-    bottom.plot(onsets, distance["distance"], color="black", linewidth=0.8)
-    bottom.plot(onsets, distance["threshold"], color=GREY, linestyle=":")
-    bottom.set(xlabel="time (s)", ylabel="distance")
-    for axes in (*tops, bottom):
-        for onset, duration in zip(partings["onset"] + stimulus.start_time, partings["duration"], strict=True):
-            axes.axvspan(onset, onset + duration, color="#f3e3c3", zorder=0)
-    figure.legend(*tops[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    return figure
+    axes = stimulus.axes[:, :COMPONENTS_COMPARED]
+    courses = [(level, mean.mean @ axes) for level, mean in zip(compared.planned.levels, compared.means, strict=True)]
+    return plot_partings(compared.seen, stimulus.tr, courses, distance, partings, stimulus.start_time)

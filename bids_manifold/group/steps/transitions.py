@@ -88,7 +88,7 @@ def transitions(stimuli: Stimuli, family_of: Mapping[str, str], *, seed: int) ->
     "over its run. A neural response peaks about 5 s after its cause. The filter runs both ways, so it can begin "
     "before 0."
 )
-def _picture(table: pd.DataFrame, break_seconds: float) -> Figure:
+def transitions_picture(table: pd.DataFrame, break_seconds: float) -> Figure:
     kinds = table.groupby("transition", sort=False)
     figure, all_axes = panels(2 * len(kinds), 2, 2.4)
     for left, right, (kind, rows) in zip(all_axes[::2], all_axes[1::2], kinds, strict=True):
@@ -114,4 +114,4 @@ def _section(table: pd.DataFrame, break_seconds: float) -> Section:
             height = f"{abs(peak['group_speed_z']):.1f} SD {'above' if peak['group_speed_z'] > 0 else 'below'} its mean"
             text += f" The mean trajectory's is highest at {peak['lag']:g} s, {height}."
         paragraphs.append(text)
-    return Section(paragraphs, pictures=[_picture(table, break_seconds)], folded_tables={"The table": table})
+    return Section(paragraphs, pictures=[transitions_picture(table, break_seconds)], folded_tables={"The table": table})

@@ -8,9 +8,10 @@ from matplotlib.figure import Figure
 
 from bids_manifold.console import counted
 from bids_manifold.group.step import Finding, Section
-from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured, shortened
+from bids_manifold.reports.figures import panels, pictured, shortened
 from bids_manifold.reports.findings import about, clearest, in_words, nuisance_in_words, share_of
 from bids_manifold.reports.page import ALPHA, p_text
+from bids_manifold.reports.result_figures import plot_effects
 
 _MOST_DRAWN = 6
 _MOST_DESCRIBED = 5
@@ -91,14 +92,7 @@ def _picture(rows: pd.DataFrame) -> Figure:
         len(parts), len(parts), 1.1 + max(0.22 * (~is_trait).sum(), 0.11 * is_trait.sum(), 1), sharex=True
     )
     for axes, part in zip(all_axes, parts, strict=True):
-        heights, is_reliable = np.arange(len(part)), (part["q"] <= ALPHA).to_numpy()
-        axes.hlines(heights, part["d_low"], part["d_high"], color=np.where(is_reliable, COLOURS[0], GREY))
-        axes.scatter(
-            part["d"], heights, 22, np.where(is_reliable, COLOURS[0], "white"), edgecolors=COLOURS[0], zorder=3
-        )
-        axes.axvline(0, color="black", linewidth=0.6)
-        axes.set_xlabel("d")
-        label_rows(axes, [_name(row) for _, row in part.iterrows()], fontsize=7 if len(part) > 16 else 9)
+        plot_effects(axes, part, [_name(row) for _, row in part.iterrows()])
     figure.suptitle(shortened(_title(rows.iloc[0]), 110), fontsize=10)
     return figure
 
