@@ -18,4 +18,4 @@ nav:
       - methods-trajectories.md
       - methods-people.md
       - methods-states.md
-  - Reference: [settings.md, columns.md, performance.md, architecture.md]
+  - Reference: [settings.md, columns.md, reference.md, performance.md, architecture.md]

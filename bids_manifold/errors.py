@@ -2,7 +2,16 @@
 
 
 class ManifoldError(Exception):
-    """The message is short, and names the file, the cause and the cure."""
+    """The message is short, and names the file, the cause and the cure.
+
+    Examples
+    --------
+    >>> try:
+    ...     bids_manifold.load_outputs("nowhere")
+    ... except bids_manifold.ManifoldError as error:
+    ...     print(error)
+    nowhere: not an output folder. Give the OUTPUT_DIR of a command.
+    """
 
     status = 1
 

@@ -48,11 +48,16 @@ def test_the_api_page_shows_every_call_and_only_arguments_that_exist():
     for public in (getattr(bids_manifold, name) for name in bids_manifold.__all__):
         methods = dict(inspect.getmembers(public, inspect.isfunction))
         calls += methods.values() if inspect.isclass(public) else [public]
+    calls = [call for call in calls if call.__module__.startswith("bids_manifold")]
     names = {call.__name__ for call in calls if not call.__name__.startswith("_")}
     assert {"load_model", "encode", "decoding"} <= names
     assert {name for name in names if not re.search(rf"[.`]{name}[(`]", page)} == set()
     arguments = {argument for call in calls for argument in inspect.signature(call).parameters}
-    assert set(re.findall(r"(\w+)=", page)) - arguments == {"regex", "sub", "task"}  # These are pandas' or entities.
+    assert set(re.findall(r"(\w+)=", page)) - arguments == {
+        "regex",
+        "cv",
+        "sub",
+    }  # These are other libraries' or entities.
 
 
 def test_a_file_a_table_and_an_array_encode_as_the_command_does(finished, tmp_path):
@@ -64,6 +69,15 @@ def test_a_file_a_table_and_an_array_encode_as_the_command_does(finished, tmp_pa
     np.testing.assert_allclose(model.decode(expected), cleaned, atol=0.1)
     with pytest.raises(ManifoldError, match=r"\bTR\b|RepetitionTime"):
         model.encode(bare)
+    for given, tr, cure in (
+        (table, None, "in seconds, as in tr=2"),
+        (bare, None, "use tr=SECONDS"),
+        (table, 2000, "one number of seconds"),
+        (table.to_numpy().T, 2, "Transpose it"),
+        (table[:5], 2, "^The run: only 5 frames"),
+    ):
+        with pytest.raises(ManifoldError, match=cure):
+            model.encode(given, tr)
     with pytest.raises(ManifoldError, match="lacks ROI1"):
         model.encode(table.iloc[:, 1:], 2)
     with pytest.raises(ManifoldError, match=f"{expected.shape[1]} latents"):
@@ -89,6 +103,22 @@ def test_the_outputs_load_as_tables(outputs, finished):
     assert outputs.runs("context", sub="sub-03", task="rest").shape == (30, 14)
     with pytest.raises(ManifoldError, match="There are: "):
         outputs.group("absent")
+    with pytest.raises(ManifoldError, match=r"Choose one of: .*latent"):
+        outputs.runs("latents")
+    with pytest.raises(ManifoldError, match=r"no entity subject\. Choose by sub, task"):
+        outputs.runs(subject="01")
+
+
+@pytest.mark.parametrize(
+    ("name", "column"), [("consistency", "r"), ("individuals", "speed"), ("transitions", "speed_change")]
+)
+def test_a_table_is_drawn_with_its_own_values(outputs, name, column):
+    table = outputs.group(name)
+    figure = bids_manifold.plot(table)
+    lines = [line.get_ydata() for axes in figure.axes for line in axes.lines]
+    dots = [np.ravel(dots.get_offsets()) for axes in figure.axes for dots in axes.collections]
+    assert np.isin(table[column].dropna()[:1], np.concatenate(lines + dots)).tolist() == [True]
+    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 def test_trajectories_of_ones_own_give_the_group_levels_figures(outputs, finished):
@@ -108,7 +138,8 @@ def test_trajectories_of_ones_own_give_the_group_levels_figures(outputs, finishe
     speeds, tests = movie.engagement(clips)
     agree(speeds.mean(), expected("engagement").sort_values(["trial_type", "viewing"])["speed"])
     agree(tests["q"], expected("tests", "analysis in ('engagement', 'repetition')")["q"])
-    agree(movie.transitions(clips["onset"])["t"], expected("transitions", "transition == 'onset'")["t"])
+    columns = ["t", "group_speed_z"]
+    agree(movie.transitions(clips["onset"])[columns], expected("transitions", "transition == 'onset'")[columns])
     agree(movie.overlap(rest), outputs.group("overlap").iloc[0, 2:])
     agree(movie.identification(rest), outputs.group("identification")["accuracy"][0])
     agree(Trajectories.decoding({"movie": movie, "rest": rest})[0]["accuracy"], outputs.group("decoding")["accuracy"])
@@ -185,6 +216,13 @@ def test_geometry_compares_distances_between_runs_and_not_within_them():
         (lambda: WindowEmbeddings([np.ones((5, 2))] * 3, list("abc")).classify([0, 1, 1]), "4 unrelated"),
         (lambda: WindowEmbeddings([np.ones((5, 2))] * 2, [0, 1]).classify(pd.Series(["x", None])), "labels.*missing"),
         (lambda: load_outputs("nowhere"), "not an output folder"),
+        (lambda: Trajectories([np.ones((9, 2))] * 3, None), "tr=None.*seconds"),
+        (lambda: Trajectories([pd.DataFrame({"sub": ["a"], "z": [1]})] * 3, 2), "not numbers: sub. Drop"),
+        (lambda: Trajectories([np.ones((9, 2))] * 3, 2).overlap([np.ones((9, 2))]), "Wrap the arrays"),
+        (lambda: Trajectories([np.ones((9, 2))] * 3, 2).transitions([9000]), "lasts 18 s"),
+        (lambda: Trajectories([np.ones((9, 2))] * 3, 2).engagement(pd.DataFrame({"onset": [0]})), "trial_type"),
+        (lambda: WindowEmbeddings([np.ones((5, 2))] * 2, [0, 1]).clusters(1), "from 2 up"),
+        (lambda: bids_manifold.plot(pd.DataFrame({"a": [1]})), "no figure for this DataFrame"),
     ],
 )
 def test_bad_arrays_are_refused_with_the_cause(call, cause):

@@ -79,7 +79,11 @@ def test_the_case_control_tutorial_finds_what_it_says(smaller_demo):
 
 def test_the_readme_and_the_api_page_run(study, monkeypatch):
     monkeypatch.chdir(study)
-    names = follow("docs/api.md", {"run": source(study)})
+    people = read(study / "in/participants.tsv")
+    given = {"run": source(study), "runs": [read(source(study, label[4:])) for label in people["participant_id"]]}
+    given |= {"participants": people["participant_id"], "sites": people["site"], "diagnoses": people["group"]}
+    names = follow("docs/api.md", given)
+    assert names["encoded"][0].shape == (len(given["runs"][0]), 8)
     assert names["latents"] == pytest.approx(read(result(study, "latent")).iloc[:, 1:].to_numpy(), abs=1e-4)
     assert (names["maps"].shape, len(names["draws"])) == ((10, simulation.REGIONS), 100)
     assert names["clustering"].fractions.shape == (10, 3)
