@@ -155,6 +155,13 @@ def test_trajectories_of_ones_own_give_a_planted_boundary_and_a_map_of_its_two_s
     assert np.flatnonzero(to_before < to_after).tolist() == list(range(50))
 
 
+def test_annotations_that_outnumber_the_frames_are_noted_unless_their_rate_is_given():
+    rng = np.random.default_rng(0)
+    movie, loudness = Trajectories(rng.standard_normal((3, 100, 2)), tr=2), rng.standard_normal(2000)
+    assert "give sampling_frequency=" in movie.annotations(loudness).notes[0]
+    assert movie.annotations(loudness, sampling_frequency=10).notes == []
+
+
 def test_a_second_viewing_agrees_as_far_as_its_time_course_was_made_to():
     rng = np.random.default_rng(0)
     course, unrelated = rng.standard_normal((2, 1000, 1))

@@ -122,8 +122,8 @@ def test_saving_replaces_no_other_model_unless_told_to(tmp_path):
 
 def test_columns_are_matched_by_name_and_the_cleaning_stays_that_of_training():
     tables = [pd.DataFrame(values).add_prefix("area") for values in NOISE]
-    encoder = FrameEncoder(**LINEAR).fit(tables)
-    expected = encoder.transform(tables)
+    encoder = FrameEncoder(**LINEAR)
+    expected = encoder.fit_transform(iter(tables))
     encoder.set_params(band=(0.05, 0.2))
     np.testing.assert_allclose(encoder.transform([tables[1].iloc[:, ::-1]])[0], expected[1], atol=1e-5)
 

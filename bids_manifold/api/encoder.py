@@ -17,7 +17,7 @@ from sklearn.utils import Tags
 
 from bids_manifold.api.messages import in_python_words, reworded
 from bids_manifold.api.model import TrainedModel
-from bids_manifold.api.runs import check_form, readable_runs, training_source
+from bids_manifold.api.runs import as_list, check_form, readable_runs, training_source
 from bids_manifold.api.saving import save_stage
 from bids_manifold.api.summaries import ArraysByRun, summarised, summary_names
 from bids_manifold.errors import UsageError
@@ -159,6 +159,22 @@ class Encoder(TransformerMixin, BaseEstimator, ABC):
                     values = self._encode(network, load_run(run, trained._atlas, description.space, settings, device))
                     results.append(summarised(values, self.summary) if self.summary else values)
         return np.array(results) if self.summary else results
+
+    def fit_transform(self, X: Iterable[Any], y: object = None) -> list[np.ndarray] | np.ndarray:
+        """Train a new model on the runs, and encode them.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Examples
+        --------
+        >>> len(encoder.fit_transform(runs))
+        8
+        """
+        runs = as_list(X, "runs")  # A generator, such as that of Path.glob, can be read only once.
+        return self.fit(runs).transform(runs)
 
     def get_feature_names_out(self, input_features: object = None) -> np.ndarray:
         """Return the names of the columns that `transform` gives.

@@ -1,5 +1,6 @@
 """This module reads an output folder's tables into DataFrames."""
 
+import difflib
 from functools import cached_property
 from pathlib import Path
 
@@ -72,7 +73,8 @@ class Outputs:
         if not self._group:
             raise NoMatchError(f"{self.folder}: has no group tables. Run the group level, or give analysis_label=.")
         if name not in self._group:
-            raise NoMatchError(f"There is no group table {name}. There are: {abbreviated(self._group, 40)}.")
+            nearest = difflib.get_close_matches(str(name), self._group, len(self._group), cutoff=0)
+            raise NoMatchError(f"There is no group table {name}. There are: {abbreviated(nearest)}, in group_tables.")
         return read_table(self._group[name])
 
     def runs(self, kind: str = "quality", **entities: str) -> pd.DataFrame:

@@ -62,11 +62,8 @@ def _effects(tests: pd.DataFrame) -> Figure:
     if len(tests) > _MOST_EFFECTS_DRAWN:
         raise DataError(f'{len(tests)} tests are too many to draw. Choose some, as with .nsmallest(40, "p").')
     # An output folder's table tells its rows apart by more than the measure.
-    keys = [key for key in ("contrast", "task", "cluster", "trait") if key in tests and tests[key].nunique(False) > 1]
-    names = [
-        ", ".join([str(row["measure"]), *(f"{key} {row[key]}" for key in keys if pd.notna(row[key]))])
-        for _, row in tests.iterrows()
-    ]
+    keys = [key for key in ("cluster", "trait", "contrast", "task") if key in tests and tests[key].nunique(False) > 1]
+    names = [", ".join(map(str, row.dropna())) for _, row in tests[["measure", *keys]].convert_dtypes().iterrows()]
     figure, (axes,) = figures.panels(1, 1, 1.1 + 0.22 * len(tests))
     plot_effects(axes, tests, names)
     axes.set_title("" if "contrast" in keys else tests["contrast"].iloc[0])

@@ -72,7 +72,7 @@ class Run:
 
 
 def as_floats(values: Any, called: str, dtype: type | None = None) -> np.ndarray:
-    """Return the values as an array of floats. Without `dtype`, floats keep their precision and are not copied."""
+    """Return the values as an array of floats. Without `dtype`, single precision stays, so that it is not copied."""
     if isinstance(values, pd.DataFrame):
         values = values.infer_objects()
         if others := [str(name) for name, kind in values.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]:
@@ -81,7 +81,7 @@ def as_floats(values: Any, called: str, dtype: type | None = None) -> np.ndarray
             values = values.to_numpy(float, na_value=np.nan)
     try:
         array = np.asarray(values)
-        return array.astype(dtype or (array.dtype if array.dtype.kind == "f" else float), copy=False)
+        return array.astype(dtype or (np.float32 if array.dtype == np.float32 else float), copy=False)
     except (TypeError, ValueError) as error:
         raise DataError(f"{called} is not an array of numbers. Give rows of one length, with NaN for gaps.") from error
 
@@ -91,6 +91,8 @@ def as_list(runs: Any, name: str) -> list[Any]:
     is_one = isinstance(runs, str | pd.DataFrame) or (isinstance(runs, np.ndarray) and runs.ndim == 2)
     if isinstance(runs, Mapping):
         raise DataError(f"Expected a list of {name}, not a mapping. Pass list() of its .values().")
+    if isinstance(runs, pd.api.typing.DataFrameGroupBy):
+        raise DataError(f"Expected a list of {name}, not a groupby. Take its tables: [rows for _, rows in grouped].")
     if is_one or not isinstance(runs, Iterable):
         raise DataError(f"Expected a list of {name}, not one {type(runs).__name__}. Put a single one in a list: [run].")
     if not (items := list(runs)):
@@ -153,7 +155,9 @@ def _label(value: Any) -> str:
 def _readable(given: Run, number: int, settings: DataSettings, volume_space: str) -> inputs.Run:
     called = f"runs[{number}]"
     if isinstance(given.data, str | os.PathLike):
-        run = run_of(Path(given.data).expanduser().absolute(), volume_space, settings)
+        if (path := Path(given.data).expanduser().absolute()).is_dir():
+            raise DataError(f"{path}: is a folder. List the runs' files, as with Path(folder).glob(pattern).")
+        run = run_of(path, volume_space, settings)
     elif given.tr is None and settings.tr is None:
         raise DataError(f"{called} {NO_TR} If it differs between runs, wrap each in bids_manifold.Run(run, tr=...).")
     else:

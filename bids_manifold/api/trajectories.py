@@ -236,6 +236,11 @@ class Trajectories:
             band,
             self._rng(),
         )
+        if sampling_frequency is None and len(table) > len(times):
+            notes.append(
+                f"Only the first {len(times):,} of {len(table):,} samples were used, one for each frame. If they were "
+                "taken at another rate, give sampling_frequency=."
+            )
         return Annotated(with_q(tests), directions, notes)
 
     def individuals(self) -> pd.DataFrame:
@@ -487,8 +492,8 @@ class Trajectories:
         --------
         >>> accuracies, p = bids_manifold.Trajectories.decoding({"movie": movie, "rest": rest})
         """
-        if not isinstance(tasks, Mapping) or len(tasks) < 2:
-            raise DataError('Give two or more tasks by name, as in {"movie": movie, "rest": rest}.')
+        if not isinstance(tasks, Mapping) or sum(isinstance(task, Trajectories) for task in tasks.values()) < 2:
+            raise DataError('Give two or more Trajectories by name, as in {"movie": movie, "rest": rest}.')
         first, stimuli, rows = next(iter(tasks.values())), [], []
         for name, task in tasks.items():
             first._check_alike(task)
