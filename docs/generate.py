@@ -102,7 +102,7 @@ def _described(name: str, public: Any) -> Iterator[str]:
     yield from ("", f"{'####' if '.' in name else '###'} {name}")
     if name not in _ONLY_RETURNED:
         call = f"{name}{inspect.Signature(arguments(name, public))}"
-        yield from ("", "```python", textwrap.fill(call, 100, subsequent_indent="    "), "```")
+        yield from ("", "```text", textwrap.fill(call, 100, subsequent_indent="    "), "```")
     for heading, text in sections(public).items():
         yield ""
         if heading in ("Parameters", "Attributes"):
