@@ -30,6 +30,7 @@ from bids_manifold.training.sampling import Sites
 # Tables whose file names give no atlas are listed under this name too.
 UNNAMED = "unnamed"
 NO_TR = "does not say how far apart its frames are. Give the repetition time in seconds, as in tr=2."
+_NO_TASK = "task not stated"  # The report prints this where it lists the tasks that a model was trained on.
 _FRAME_COUNTERS = ("onset", "time", "frame", "index", "unnamed: 0")
 
 
@@ -166,7 +167,7 @@ def _readable(given: Run, number: int, settings: DataSettings, volume_space: str
         run = replace(run, listed_tr=inputs.StatedTr(run.path, repetition_time(run, checked_tr(given.tr))))
     participant = _label(given.participant).removeprefix("sub-") or run.participant or f"{UNNAMED}{number:06}"
     return replace(
-        run, entities={**run.entities, "sub": participant, "task": _label(given.task) or run.task or UNNAMED}
+        run, entities={**run.entities, "sub": participant, "task": _label(given.task) or run.task or _NO_TASK}
     )
 
 
