@@ -5,22 +5,46 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backend_bases import RendererBase
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 
-from bids_manifold.cortex.views import BACKGROUND, MEDIAL_WALL, four_views
+from bids_manifold.cortex.views import BACKGROUND, MEDIAL_WALL, PRINT_WIDTH, SCREEN_WIDTH, four_views
 from bids_manifold.reports.figures import panels, robust_limit
 
 SIDES = "From the left: left lateral, left medial, right medial, right lateral."
+_PRINT_DPI = 200
+
+
+class _CortexImage(AxesImage):
+    """This image paints the cortex when it is drawn: finely for print, and coarsely for a page, which must be small."""
+
+    def __init__(self, axes: Axes, values: np.ndarray, limit: float) -> None:
+        shades = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#d5dae1")
+        # Without interpolation an SVG embeds the pixels as they are, which is quicker than resampling them.
+        super().__init__(axes, cmap=shades, norm=Normalize(-limit, limit), interpolation="none", origin="upper")
+        # The two extra rows are those that MEDIAL_WALL and BACKGROUND index, from the end.
+        self._colours = self.to_rgba(np.append(values, [np.nan, np.nan]), bytes=True)
+        self._colours[[MEDIAL_WALL, BACKGROUND], -1] = 255, 0
+        self._paint(SCREEN_WIDTH)
+
+    def _paint(self, width: int) -> None:
+        self.set_data(self._colours.take(four_views(width), axis=0))
+
+    def draw(self, renderer: RendererBase) -> None:
+        is_for_print = renderer.option_scale_image() or self.figure.dpi >= _PRINT_DPI
+        self._paint(PRINT_WIDTH if is_for_print else SCREEN_WIDTH)
+        super().draw(renderer)
 
 
 def plot_cortex(axes: Axes, values: np.ndarray, limit: float) -> AxesImage:
     """Draw a value for every vertex in four views, on a colour scale from -limit to limit."""
-    views = four_views()
-    colours = matplotlib.colormaps["RdBu_r"].with_extremes(bad="#d5dae1")
-    pixels, visible = np.where(views == MEDIAL_WALL, np.nan, values[views]), (views != BACKGROUND).astype(float)
-    axes.set(xticks=[], yticks=[], frame_on=False)
-    return axes.imshow(pixels, colours, vmin=-limit, vmax=limit, alpha=visible, interpolation="nearest")
+    height, width = four_views(SCREEN_WIDTH).shape
+    image = axes.add_image(_CortexImage(axes, values, limit))
+    image.set_extent((0, width, height, 0))
+    axes.set(xticks=[], yticks=[], frame_on=False, aspect="equal")
+    return image
 
 
 def limit_of(maps: Sequence[np.ndarray]) -> float:
