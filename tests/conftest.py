@@ -7,6 +7,7 @@ import hypothesis
 import pytest
 import requests
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from support import SMALL_STUDY, run
 
 from bids_manifold import workers
@@ -16,7 +17,8 @@ from bids_manifold.models.presets import PRESETS
 from bids_manifold.reports import figures
 from bids_manifold.reports.page import Picture
 
-RENDER_FIGURES = {"blemishes", "brain", "ownership", "reports"}
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+RENDER_FIGURES = {"blemishes", "brain", "browsing", "ownership", "reports"}
 # All other modules still build their figures, which checks them on unusual cohorts.
 SKIP_FIGURES = {
     "confounds",
@@ -33,6 +35,7 @@ SKIP_FIGURES = {
 SKIP_FORKS = SKIP_FIGURES - {"demo"} | {
     "blemishes",
     "blocks",
+    "browsing",
     "clinical_study",
     "docs",
     "group_level",
@@ -84,6 +87,14 @@ def fresh(finished, tmp_path):
     """The cohort, without outputs."""
     shutil.copytree(finished / "in", tmp_path / "in")
     return tmp_path
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

@@ -6,14 +6,13 @@ import xml.etree.ElementTree as ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 from support import group, read, run, save, source
 
-from bids_manifold.group.report.data import data_section, with_flags
+from bids_manifold.group.report.data import data_section
+from bids_manifold.group.report.flags import with_flags
 from bids_manifold.group.steps.clusters.report import _motion_warnings
 from bids_manifold.reports.page import Section, render
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 LABEL = '</script><script>alert("$x$")'
 CLIP = "<b>$\\x$ & 'é'"
 PLOT = "document.getElementById('explorer-plot')"
@@ -34,22 +33,14 @@ def odd(finished, tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def browser():
-    if not CHROMIUM:
-        pytest.skip("needs Chromium on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
-
-
 @pytest.fixture
 def opened(browser, odd, tmp_path):
     """Opens a report away from its folder, as if emailed. It must complain of nothing and fetch nothing."""
     page, troubles = browser.new_page(), []
 
     def note(text, address):
-        # The page looks for one of its folder's pictures, to find out whether it is alone.
-        if not re.fullmatch(r"file:.*\.(svg|png)|blob:.*", address):
+        # The page looks for one of its folder's pictures, to find out whether it is alone, and for its standing.
+        if not re.fullmatch(r"file:.*(\.svg|\.png|/standing\.js)|blob:.*", address):
             troubles.append(text)
 
     page.on("console", lambda message: message.type == "error" and note(message.text, message.location["url"]))
@@ -126,7 +117,7 @@ def test_the_quality_table_flags_links_and_sorts(opened):
     assert table.locator("tr.flagged a").get_attribute("href") == "sub-04.html"
     for expected in (["4", "5"], ["5", "5"]):
         table.get_by_text("minutes kept").click()
-        assert table.locator("td:nth-child(4)").all_inner_texts()[:2] == expected
+        assert table.locator("td:nth-child(6)").all_inner_texts()[:2] == expected
 
 
 def test_the_explorer_colours_hovers_and_moves_through_time(opened):
@@ -237,7 +228,7 @@ def test_a_report_forgets_a_failure_that_was_mended(study):
 
 def test_motion_and_poor_reconstruction_are_said_aloud(finished):
     quality = with_flags(group(finished, "runs").assign(reconstruction_r2=0.3))
-    assert any("reconstructs poorly" in text for text in data_section(quality, quality[:0], []).warnings)
+    assert any("reconstructs poorly" in text for text in data_section(quality, quality, quality[:0], []).warnings)
     rng = np.random.default_rng(0)
     windows = pd.DataFrame({"participant_id": range(60), "mean_fd": rng.random(60)})
     embeddings = np.column_stack([rng.random(60), windows["mean_fd"] + rng.random(60) / 2])

@@ -196,6 +196,14 @@ class RunOutputs:
         onsets, values = read_series(self.table(kind))
         return onsets, values[:, 1:] if kind.startswith("context") else values
 
+    def empty_regions(self, record: Record, count: int) -> np.ndarray:
+        """Return the mask of the `count` regions in which the run has no signal."""
+        if record.scale:
+            return np.array(record.scale.deviations) == 0
+        if not record.quality.empty_features:
+            return np.zeros(count, bool)
+        return ~np.nan_to_num(self.read("regions")[1]).any(axis=0)
+
     def record(self) -> Record | None:
         """Return the record, or None if it is missing, damaged or lacks one of its files. The run is then redone."""
         try:

@@ -26,6 +26,8 @@ from bids_manifold.group.report.data_methods import data_paragraph
 from bids_manifold.group.report.manuscript import Manuscript
 from bids_manifold.group.report.model import model_section
 from bids_manifold.group.report.model_methods import model_paragraphs
+from bids_manifold.group.report.runs_table import runs_table
+from bids_manifold.group.report.standing import write_standing
 from bids_manifold.group.runner import Runner, Source, cause_of, digest_of
 from bids_manifold.group.step import TESTS
 from bids_manifold.group.step_list import CHAPTERS, DATA_AND_MODELS, STEPS
@@ -143,7 +145,8 @@ def _publish(runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, 
     outputs += [Output(TESTS, tests)] if len(tests) else []
 
     notes = chain(data_notes(cohort, dataset), table.notes, *(outcome.notes for outcome in outcomes.values()))
-    opening = [data_section(quality, excluded, list(dict.fromkeys(notes))), model_section(cohort.description)]
+    runs = runs_table(quality, cohort, table, settings)
+    opening = [data_section(quality, runs, excluded, list(dict.fromkeys(notes))), model_section(cohort.description)]
     manuscript = _manuscript(runner, outcomes, dataset, quality, excluded)
     chapters = _chapters(opening, outcomes, _absent_sections(runner, outcomes, dataset.root), manuscript)
     title = ": ".join(filter(None, ["Group report", settings.analysis_label]))
@@ -153,6 +156,7 @@ def _publish(runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, 
     neighbour = next((f"{folder.name}/{name}" for name in (*figures, *files) if name.endswith(".svg")), "")
     page = render(title, chapters, folder.name, cohort_sentence(quality), neighbour)
     with new_analysis(folder, page, files) as scratch:
+        write_standing(scratch, cohort, quality, excluded)
         for output in outputs:
             write_output(scratch, output, cohort.sidecar("frames", runner.settings_of(*STEPS)))
         for name, content in figures.items():

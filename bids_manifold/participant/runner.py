@@ -71,7 +71,7 @@ def _write_report(encoder: Encoder, runs: list[Run], failures: Failures) -> None
     records = [(outputs, outputs.record()) for outputs in recorded if outputs.name not in failed]
     if current := [(outputs, record) for outputs, record in records if record and record.made_by(model_ids)]:
         notes = input_notes(replace(encoder.dataset, runs=runs), encoder.settings)
-        write_file(report, participant_page(participant, current, failed, model_ids, notes))
+        write_file(report, participant_page(participant, current, failed, encoder.model.description, notes))
     else:
         remove_file(report)
 

@@ -76,6 +76,7 @@ class Section:
     limits: Sequence[str] = ()
     files: Sequence[str] = ()
     explorer: Mapping[str, Any] | None = None
+    standing: Mapping[str, Any] | None = None
     terms: Mapping[str, str] = field(default_factory=dict)
     downloads: Mapping[str, str] = field(default_factory=dict)
     title: str = ""
@@ -102,10 +103,10 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"(?<![\w-])--[a-z][a-z-]{1,24}\b", r"<code>\g<0></code>", str(escape(text))))
 
 
-def _cell(value: Any) -> str:
+def cell_text(value: Any) -> str:
     """Format a value for a table of the page."""
     if isinstance(value, Link):
-        return Markup('<a href="{}">{}</a>').format(quote(value.target), value.text)
+        return Markup('<a href="{}">{}</a>').format(quote(value.target, safe="/?="), value.text)
     if pd.isna(value):
         return "n/a"
     if isinstance(value, bool):
@@ -117,7 +118,7 @@ def _cell(value: Any) -> str:
 
 def _as_shown(table: pd.DataFrame) -> str:
     """Return the table as TSV, with no more digits than the page shows."""
-    return as_tsv(table.astype(object).map(lambda value: value.text if isinstance(value, Link) else _cell(value)))
+    return as_tsv(table.astype(object).map(lambda value: value.text if isinstance(value, Link) else cell_text(value)))
 
 
 def _slug(title: str) -> str:
@@ -139,7 +140,7 @@ def _template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(cell=_cell, prose=_prose, base64=lambda png: Markup(base64.b64encode(png).decode()))
+    environment.filters.update(cell=cell_text, prose=_prose, base64=lambda png: Markup(base64.b64encode(png).decode()))
     environment.filters.update(as_shown=_as_shown, slug=_slug, packed=_packed)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment.get_template(name)

@@ -13,7 +13,7 @@ from bids_manifold.errors import DataError, MissingInputError, UnsupportedAnalys
 from bids_manifold.group.cohort.earlier import Earlier
 from bids_manifold.group.cohort.inclusion import left_out_by_options
 from bids_manifold.group.cohort.members import Exclusions, Member, Spool
-from bids_manifold.group.cohort.regions import Recoder, empty_regions, regions_to_leave_out
+from bids_manifold.group.cohort.regions import Recoder, regions_to_leave_out
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.entities import join_entities
 from bids_manifold.inputs.participants import Participants
@@ -180,7 +180,7 @@ def gather_cohort(
     exclusions = _exclusions(dataset, output, reasons)
 
     count = len(description.space.regions)
-    empty = {member: empty_regions(member, count) for member in members}
+    empty = {member: member.outputs.empty_regions(member.record, count) for member in members}
     left_out = earlier.fitted.arrays.get("left_out", np.zeros(count, bool)) if earlier else regions_to_leave_out(empty)
     recoder = Recoder(settings.model or model_folder(output), description, left_out)
     cohort = Cohort(members, exclusions, description, settings.stages, empty, recoder, output, spool)

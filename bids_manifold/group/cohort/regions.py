@@ -28,15 +28,6 @@ _FEWEST_LACKING = 2
 _MOST_LEFT_OUT = 0.25
 
 
-def empty_regions(member: Member, count: int) -> np.ndarray:
-    """Return the mask of the regions in which the run has no signal."""
-    if member.record.scale:
-        return np.array(member.record.scale.deviations) == 0
-    if not member.record.quality.empty_features:
-        return np.zeros(count, bool)
-    return ~np.nan_to_num(member.outputs.read("regions")[1]).any(axis=0)
-
-
 def regions_to_leave_out(empty: Mapping[Member, np.ndarray]) -> np.ndarray:
     """Return the mask of the regions that the most participants lack, up to a quarter of all regions.
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,35 +11,18 @@ from matplotlib.figure import Figure
 from bids_manifold import __version__
 from bids_manifold.console import abbreviated, counted
 from bids_manifold.derivatives.columns import QUALITY_COLUMNS, Table
-from bids_manifold.derivatives.dataset import participant_report
 from bids_manifold.derivatives.group import Output
 from bids_manifold.group.cohort.cohort import Cohort
 from bids_manifold.group.cohort.inclusion import mean_displacements
+from bids_manifold.group.report.flags import FLAG_RULE, OUTLYING_SDS, with_flags
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.preparation.notes import input_notes
 from bids_manifold.reports.figures import COLOURS, GREY, label_rows, panels, pictured, shortened
-from bids_manifold.reports.page import Link, Section
+from bids_manifold.reports.page import Section
 
-_OUTLYING_SDS = 3.5
 _FEW_PARTICIPANTS = 20
 _POOR_R2 = 0.5
-# A column has the name of its flag, the sign of a bad difference from the median, and the least one that matters.
-_FLAGS = {
-    "mean_fd": ("motion", 1, 0.1),
-    "censored_share": ("censoring", 1, 0.1),
-    "minutes": ("short", -1, 1),
-    "reconstruction_r2": ("reconstruction", -1, 0.05),
-    "empty_features": ("empty features", 1, 2),
-}
-_HEADINGS = {
-    "mean_fd": "mean FD (mm)",
-    "censored_share": "censored share",
-    "minutes": "minutes kept",
-    "reconstruction_r2": "r²",
-    "empty_features": "empty features",
-    "split": "part in training",
-}
 RUNS = Table(
     "runs",
     "The quality of every run that entered the analyses.",
@@ -49,7 +31,7 @@ RUNS = Table(
         "tr": "Repetition time. | s",
         "censored_share": "Share of the frames that are censored or missing.",
         "minutes": "Time left after censoring. | min",
-        "flags": f"Where the run is {_OUTLYING_SDS} robust SDs worse than the others of its task; n/a if nowhere.",
+        "flags": f"Where the run is {OUTLYING_SDS} robust SDs worse than the others of its task; n/a if nowhere.",
         "run": "The run.",
     },
 )
@@ -63,20 +45,6 @@ EXCLUDED = Table(
         "reason": "Why.",
     },
 )
-
-
-def with_flags(quality: pd.DataFrame) -> pd.DataFrame:
-    """Add a column that names the measures on which a run is far worse than the other runs of its task.
-
-    A robust SD is 1.4826 × the median absolute deviation, which equals the SD of a normal distribution.
-    """
-    flagged = {}
-    for column, (name, sign, least) in _FLAGS.items():
-        values = quality[column].astype(float)
-        excess = sign * (values - values.groupby(quality["task"]).transform("median"))
-        spread = 1.4826 * excess.abs().groupby(quality["task"]).transform("median")
-        flagged[name] = excess > (_OUTLYING_SDS * spread).clip(lower=least)
-    return quality.assign(flags=[", ".join(np.array(list(flagged))[row]) for row in pd.DataFrame(flagged).to_numpy()])
 
 
 def quality_table(cohort: Cohort, participants: Participants) -> pd.DataFrame:
@@ -141,15 +109,9 @@ def cohort_sentence(quality: pd.DataFrame) -> str:
     return f"We analysed {counted(len(quality), 'run')} of {participants} ({abbreviated(tasks, 8)})."
 
 
-def data_section(quality: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]) -> Section:
-    """Describe the runs in `quality`, which comes from `quality_table`, and list those that were left out."""
-    guide = (
-        f"A run is flagged if it is {_OUTLYING_SDS} robust SDs worse than the others of its task, and by enough to "
-        "matter. Click a heading to sort, or a run for its participant's report."
-    )
-    reports = (participant_report(Path(), label.removeprefix("sub-")).name for label in quality["participant_id"])
-    runs = quality[["flags", *_HEADINGS]].dropna(axis=1, how="all").rename(columns=_HEADINGS)
-    runs.insert(0, "run", list(map(Link, quality["run"], reports, strict=False)))
+def data_section(quality: pd.DataFrame, runs: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]) -> Section:
+    """Describe the runs, from `quality_table` and `runs_table`, and list those that were left out."""
+    guide = f"{FLAG_RULE} The worst runs come first. Click a heading to sort, or a run for its participant's report."
     by_task = quality.groupby(["task", "tr"], as_index=False).agg(
         participants=("participant_id", "nunique"),
         runs=("frames", "size"),
@@ -161,7 +123,7 @@ def data_section(quality: pd.DataFrame, excluded: pd.DataFrame, notes: list[str]
         [cohort_sentence(quality), guide],
         [*notes, *_warnings(quality, excluded)],
         [_reconstruction_picture(encoded)] if len(encoded) else [],
-        runs.sort_values("flags", key=lambda flags: flags == "", kind="stable"),
+        runs,
         {"By task": by_task.rename(columns={"tr": "TR (s)"})} | ({"Left out": excluded} if len(excluded) else {}),
         files=[Output(table, quality).file_name for table in (RUNS, EXCLUDED)],
         title="Data",

@@ -2,23 +2,29 @@
 
 A view is a cloud of points. Every point has a `time` and an `owner`, which is the index of its run or event in the
 view's `labels`. A column colours the points, and has a value for each point or, if `by_owner` is set, for each owner.
+It may bring its own `colours`. A view of runs has `reports`, with the file that each owner's points lead to.
 The time slider shows the points that lie within `reach` seconds of it.
 """
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bids_manifold.derivatives.dataset import participant_report
 from bids_manifold.errors import DataError, UsageError
 from bids_manifold.group.cohort import Member, Phenotypes, Stimulus, WindowFeatures
 from bids_manifold.group.step import Arrays, Result, Section, UnsupportedAnalysisError, step
 from bids_manifold.inputs import headings
+from bids_manifold.inputs.regions import distinct_names
 from bids_manifold.inputs.tables import column_key
+from bids_manifold.reports.cluster_colours import CLUSTER_COLOURS
 from bids_manifold.reports.figures import COLOURS, MOST_POINTS, shortened
+from bids_manifold.reports.thinning import thinned
 
 _MOST_LEVELS = 35
 _AXES = 5
@@ -71,22 +77,38 @@ def _trajectory_view(stimulus: Stimulus) -> dict[str, Any]:
     }
 
 
+def _cluster_column(clusters: Arrays, drawn: np.ndarray) -> dict[str, Any]:
+    """Every cluster is a level, even one without a drawn window, so that each keeps the colour of its number."""
+    return {
+        "name": "cluster",
+        "by_owner": False,
+        "values": (clusters["assigned"][drawn] - 1).tolist(),
+        "levels": [str(number + 1) for number in range(len(clusters["centres"]))],
+        "colours": CLUSTER_COLOURS,
+    }
+
+
 def _context_view(windows: WindowFeatures, colours: pd.DataFrame, clusters: Arrays | None) -> dict[str, Any]:
     """Return the view of a sample of the windows. `colours` has a row for every run."""
-    onsets = np.concatenate(windows.onsets)
-    drawn = np.sort(np.random.default_rng(0).permutation(len(onsets))[:MOST_POINTS])
+    onsets, states = np.concatenate(windows.onsets), windows.states[:, : 2 * _AXES]
+    traits = windows.traits[:, :_AXES] if windows.stage.primary.trait_size else states[:, :0]
+    drawn = thinned(np.hstack([states, traits]), MOST_POINTS, windows.run_of_window)
     owner, runs = pd.factorize(windows.run_of_window[drawn])
-    table = pd.DataFrame(
-        {"cluster": clusters["assigned"][drawn].astype(str) if clusters else None, _TIME: onsets[drawn]}
-    )
-    traits = _axes(windows.traits[drawn, :_AXES], "t") if windows.stage.primary.trait_size else []
+    columns = [
+        *_columns(colours.iloc[runs], by_owner=True),
+        *([_cluster_column(clusters, drawn)] if clusters else []),
+        *_columns(pd.DataFrame({_TIME: onsets[drawn]}), by_owner=False),
+    ]
+    # The page remembers a colouring by its name, which a column of the user's may share with one of these.
+    names = distinct_names([column["name"] for column in columns])
     return {
         "name": "Context embedding",
-        "axes": _axes(windows.states[drawn, : 2 * _AXES], "c") + traits,
-        "columns": [*_columns(colours.iloc[runs], by_owner=True), *_columns(table, by_owner=False)],
+        "axes": _axes(states[drawn], "c") + _axes(traits[drawn], "t"),
+        "columns": [column | {"name": name} for column, name in zip(columns, names, strict=True)],
         "time": _numbers(onsets[drawn]),
         "owner": owner.tolist(),
         "labels": [windows.members[run].run.name for run in runs],
+        "reports": [participant_report(Path(), windows.members[run].participant).name for run in runs],
         "reach": max(windows.stage.settings["step"], _TRAIL_SECONDS),
         "path": False,
     }
@@ -127,7 +149,9 @@ def explorer(
     text = "Hover over a point to see whose it is and when. Move the slider to follow one moment, and drag to zoom."
     if windows and windows.members:
         views.insert(0, _context_view(windows, _colours(phenotypes, covariates, windows.members), clusters))
-        text += f" The embedding shows {len(views[0]['time']):,} of {sum(map(len, windows.onsets)):,} windows."
+        text += " A click on a window opens its participant's report, while this page lies in its output folder."
+        if (drawn := len(views[0]["time"])) < (total := sum(map(len, windows.onsets))):
+            text += f" The embedding shows {drawn:,} of {total:,} windows: the most outlying, and a random sample."
         text += " This page holds each participant's values of the columns under Colour, so share it as you would them."
     views = [view for view in views if view["columns"]]
     return Result(Section([text], explorer={"colours": COLOURS, "views": views}) if views else None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -12,8 +11,10 @@ from bids_manifold.analyses.shares import share_between
 from bids_manifold.cortex.locations import Locations
 from bids_manifold.reports import figures
 from bids_manifold.reports.brain import brain_picture
-from bids_manifold.reports.figures import COLOURS, MOST_POINTS, pictured
+from bids_manifold.reports.cluster_colours import CLUSTER_COLOURS
+from bids_manifold.reports.figures import COLOURS, GREY, MOST_POINTS, pictured
 from bids_manifold.reports.page import Picture
+from bids_manifold.reports.thinning import thinned
 
 _MOST_SITE_VARIANCE = 0.25
 _MOST_MOTION_R = 0.3
@@ -31,13 +32,17 @@ def embedding_picture(windows: pd.DataFrame, plane: figures.Plane) -> Figure:
     figure, (by_level, by_cluster, occupancy) = figures.panels(3, 3, 3.7)
     rng, (points, names), count = np.random.default_rng(0), plane, len(plane.points) - len(windows)
     level_numbers, levels = pd.factorize(windows["level"], sort=True)
-    drawn, palette = rng.permutation(len(windows))[:MOST_POINTS], np.resize(COLOURS, len(levels))
-    shades = matplotlib.colormaps["cividis"]((windows["cluster"].to_numpy() - 1) / (count - 1) * 0.9)
+    # Windows without a level take no colour from the others, so that a group's colour is the same as in the explorer.
+    is_known = levels != "n/a"
+    palette = np.where(is_known, np.take(COLOURS, is_known.cumsum() - 1, mode="wrap"), GREY)
+    drawn, cluster_palette = rng.permutation(thinned(points[:-count], MOST_POINTS)), np.resize(CLUSTER_COLOURS, count)
+    shades = cluster_palette[windows["cluster"].to_numpy() - 1]
     for axes, colours, title in (by_level, palette[level_numbers], "By group"), (by_cluster, shades, "By cluster"):
         axes.scatter(points[drawn, 0], points[drawn, 1], c=colours[drawn], s=5, alpha=0.5, linewidths=0)
         axes.set(title=title, xlabel=names[0], ylabel=names[1])
-    for number, centre in enumerate(points[-count:], 1):
-        by_cluster.annotate(str(number), centre, ha="center", va="center", bbox={"boxstyle": "circle", "fc": "white"})
+    for number, (centre, colour) in enumerate(zip(points[-count:], cluster_palette, strict=True), 1):
+        ring = {"boxstyle": "circle", "fc": "white", "ec": colour, "lw": 2}
+        by_cluster.annotate(str(number), centre, ha="center", va="center", bbox=ring)
 
     all_shares = pd.crosstab([level_numbers, windows["participant_id"]], windows["cluster"], normalize="index")
     width = 0.8 / len(levels)
