@@ -268,6 +268,7 @@ class ModelSettings(ContextSettings, FrameSettings, RunSettings):
     family: str | None = _setting(
         None, _GROUP, "Relatives are not independent. Default: a column such as family_id.", "COLUMN"
     )
+    print_figures: bool = _setting(False, _RUNNING, "Draw the figure of each run that is encoded at 300 dpi.")
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,10 @@
 import json
 import os
+import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from support import changed, model_ids, read, result, run, save, snapshot, source
 
 from bids_manifold.derivatives import runs
@@ -84,6 +86,14 @@ def test_an_interrupted_run_is_not_taken_for_finished(study, monkeypatch, capsys
     assert run(study, "participant", *ONLY_01) == 0
     assert "Skipped 1 run " in capsys.readouterr().err
     assert (study / "out/sub-01.html").exists()
+
+
+def test_a_figure_for_print_has_300_dpi_and_is_not_taken_for_the_users(study):
+    assert run(study, "participant", *ONLY_01, "--task-id", "rest", "--overwrite", "--print-figures") == 0
+    with Image.open(next(study.glob("out/sub-01/figures/*rest*.png"))) as figure:
+        assert (figure.width, round(figure.info["dpi"][0])) == (3000, 300)
+    shutil.rmtree(study / "out/sub-01/func")
+    assert run(study, "participant", *ONLY_01, "--task-id", "rest") == 0
 
 
 def test_regions_are_matched_by_name(study, finished):

@@ -41,6 +41,8 @@ _GROUP_NAMES = re.compile(
 )
 # A PNG states its resolution in pixels a metre. A run's figure has 105 pixels an inch.
 _FIGURE_RESOLUTION = b"pHYs" + struct.pack(">I", 4134)
+# One for print has 300, as a user's own figure may, so it names its maker.
+PRINT_FIGURE_MAKER = "bids_manifold, for print"
 
 
 def is_our_report(path: Path) -> bool:
@@ -49,7 +51,8 @@ def is_our_report(path: Path) -> bool:
 
 def is_our_figure(path: Path) -> bool:
     """Return whether the file looks like a run's figure. Nothing else tells once the run's tables are deleted."""
-    return holds(path, b"Matplotlib", _FIGURE_RESOLUTION, within=_HEAD_BYTES)
+    is_for_print = holds(path, PRINT_FIGURE_MAKER.encode(), within=_HEAD_BYTES)
+    return is_for_print or holds(path, b"Matplotlib", _FIGURE_RESOLUTION, within=_HEAD_BYTES)
 
 
 def is_our_run_table(table: Path) -> bool:

@@ -182,6 +182,7 @@ class Encoder:
         path = None if embeddings is None or not len(embeddings) else plane(embeddings, is_ordered)
         events, displacement = self._events(run, loaded), loaded.recording.displacement
         fresh = trajectory if "frames" in due else None
+        view = RunView(loaded.tr, regions, displacement, events, trajectory, onsets, path)
         results = RunResults(
             description.space.networks_by_region,
             None if done else regions,
@@ -190,7 +191,7 @@ class Encoder:
             onsets,
             contexts,
             self.settings.window,
-            run_figure(RunView(loaded.tr, regions, displacement, events, trajectory, onsets, path)),
+            run_figure(view, self.settings.print_figures),
         )
         remove_file(participant_report(self.output, run.participant))
         fits = list(description.stages["context"].fits) if "context" in model_ids else []

@@ -1,5 +1,6 @@
 """This module draws one run's figure, while its data are at hand."""
 
+import io
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from bids_manifold.derivatives.ownership import PRINT_FIGURE_MAKER
 from bids_manifold.inputs.events import Event
 from bids_manifold.reports.figures import (
     COLOURS,
@@ -29,6 +31,7 @@ CAPTION = (
     "Below: the run's middle frame and its reconstruction, on one scale."
 )
 _CARPET_COLUMNS = 1500
+_PRINT_DPI = 300
 
 
 class Trajectory(NamedTuple):
@@ -93,8 +96,8 @@ def _example(page: _Page, top: float, trajectory: Trajectory) -> None:
 
 
 @styled()
-def run_figure(view: RunView) -> bytes:
-    """Draw a run, and return the figure as a PNG."""
+def run_figure(view: RunView, for_print: bool) -> bytes:
+    """Draw a run, and return the figure as a PNG. One for print has eight times the pixels, so it is not the rule."""
     trajectory, has_motion = view.trajectory, view.displacement is not None
     onsets, seconds = np.arange(len(view.regions)) * view.tr, len(view.regions) * view.tr
     heights = ([0.5] if has_motion else []) + [1.3] + ([1.3, 0.6] if trajectory else [])
@@ -123,4 +126,7 @@ def run_figure(view: RunView) -> bytes:
         path.plot(*points.T, color=GREY, linewidth=0.6, zorder=1)
         path.scatter(points[:, 0], points[:, 1], c=view.window_onsets, s=16, zorder=2)
         path.set(xlabel=names[0], ylabel=names[1])
-    return saved(page.figure, "png")
+    if not for_print:
+        return saved(page.figure, "png")
+    page.figure.savefig(png := io.BytesIO(), format="png", dpi=_PRINT_DPI, metadata={"Software": PRINT_FIGURE_MAKER})
+    return png.getvalue()
