@@ -18,9 +18,10 @@ from bids_manifold.reports import figures
 from bids_manifold.reports.page import Picture
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-RENDER_FIGURES = {"blemishes", "brain", "browsing", "ownership", "reports"}
+RENDER_FIGURES = {"blemishes", "brain", "ownership", "reports"}
 # All other modules still build their figures, which checks them on unusual cohorts.
 SKIP_FIGURES = {
+    "browsing",
     "confounds",
     "demo",
     "dummy_scans",
@@ -35,13 +36,14 @@ SKIP_FIGURES = {
 SKIP_FORKS = SKIP_FIGURES - {"demo"} | {
     "blemishes",
     "blocks",
-    "browsing",
     "clinical_study",
     "docs",
     "group_level",
     "movies",
     "naturalistic",
 }
+# A browser must be able to load this, or a page would take itself to be out of its folder.
+BLANK_SVG = b'<svg xmlns="http://www.w3.org/2000/svg"/>'
 UNPATCHED = [
     (figures, "saved", figures.saved),
     (figures, "_picture_of", figures._picture_of),
@@ -125,9 +127,9 @@ def less_work(request):
     Image.new("RGB", (1, 1)).save(png := io.BytesIO(), "png")
     with pytest.MonkeyPatch.context() as patch:
         if subject not in RENDER_FIGURES:
-            patch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else b"<svg/>")
+            patch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else BLANK_SVG)
         if subject in SKIP_FIGURES:
-            patch.setattr(figures, "_picture_of", lambda _, caption: Picture(png.getvalue(), caption, b"<svg/>"))
+            patch.setattr(figures, "_picture_of", lambda _, caption: Picture(png.getvalue(), caption, BLANK_SVG))
         if subject in SKIP_FORKS:
             patch.setattr(workers, "available_cores", lambda: 1)
         yield

@@ -6,12 +6,14 @@ import re
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from support import group, read, run, save, source
 
 from bids_manifold.cortex.templates import CORTEX_VERTICES
+from bids_manifold.group.steps.clusters.report import embedding_picture
 from bids_manifold.reports import figures
 from bids_manifold.reports.cortex import cortex_figure
 from bids_manifold.reports.thinning import thinned
@@ -19,7 +21,6 @@ from bids_manifold.reports.thinning import thinned
 SITE = "<img src=x onerror=alert(1)>"
 PLOT = "document.getElementById('explorer-plot')"
 POINTS = "#explorer-plot .scatterlayer .point"
-QUICK = "--stages", "context", "--analyses"
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +37,7 @@ def browsed(finished, tmp_path_factory):
     (folder / "out/group.html").unlink()
     assert run(folder, "group", "--analyses", "explorer") == 0
     options = "--analysis-label", "a+b", "--exclude-participant", "07", "--where", "mean_fd>0.1015", "--target", "site"
-    assert run(folder, "group", *QUICK, "explorer", *options) == 0
+    assert run(folder, "group", "--stages", "context", "--analyses", "explorer", *options) == 0
     return folder
 
 
@@ -138,14 +139,16 @@ def test_the_keyboard_visits_every_run_from_the_outside_in_and_opens_its_report(
     page.wait_for_url(f"**/{visited[-2].partition('_')[0]}.html")
 
 
-def test_a_hidden_level_stays_with_its_colouring_and_a_cluster_keeps_its_colour(page, browsed):
+def test_a_hidden_level_stays_with_its_colouring_and_a_cluster_keeps_its_colour(page, browsed, rendering):
     visit(page, browsed, "group.html")
     everything = page.locator(POINTS).count()
     hide(page, "control")
     page.select_option("#explorer-colour", "cluster")
     assert page.locator(POINTS).count() == everything
     colours = page.evaluate(f"{PLOT}.data.map((trace) => [trace.name, trace.marker.color])")
-    drawn = (browsed / "out/group/figures/clusters-1.svg").read_text()
+    windows = pd.DataFrame({"participant_id": "sub-01", "level": "control", "cluster": [1, 2, 3]})
+    with rendering():
+        drawn = embedding_picture(windows, figures.Plane(np.eye(6, 2), ("c1", "c2"))).svg.decode()
     rings = re.findall(r"(?s)stroke: (#\w+); stroke-width: 2;.*?>(\d)<", drawn)
     assert colours == [[number, colour] for colour, number in rings]
     assert len({colour for _, colour in colours}) == 3
@@ -234,9 +237,10 @@ def test_thinning_keeps_the_outliers_of_every_plane_and_every_run():
     assert np.median(np.abs(points[drawn, 1] - 7)) < 1
 
 
-def test_a_saved_cortex_has_300_dots_an_inch_of_its_own():
+def test_a_saved_cortex_has_300_dots_an_inch_of_its_own(rendering):
     values = np.random.default_rng(0).standard_normal(CORTEX_VERTICES)
-    svg = figures.pictured("")(cortex_figure)({"noise": values}, "SD").svg.decode()
+    with rendering():
+        svg = figures.pictured("")(cortex_figure)({"noise": values}, "SD").svg.decode()
     content, points_a_pixel = re.search(r'base64,\s*([^"]*)"[^>]*matrix\(([\d.]+)', svg).groups()
     assert 72 / float(points_a_pixel) >= 300
     # An image that had only been enlarged would change colour at a few columns, the same in every row.
