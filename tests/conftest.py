@@ -7,6 +7,7 @@ import hypothesis
 import pytest
 import requests
 from PIL import Image
+from playwright.sync_api import sync_playwright
 from support import SMALL_STUDY, run
 
 from bids_manifold import workers
@@ -16,9 +17,11 @@ from bids_manifold.models.presets import PRESETS
 from bids_manifold.reports import figures
 from bids_manifold.reports.page import Picture
 
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 RENDER_FIGURES = {"blemishes", "brain", "ownership", "reports"}
 # All other modules still build their figures, which checks them on unusual cohorts.
 SKIP_FIGURES = {
+    "browsing",
     "confounds",
     "demo",
     "dummy_scans",
@@ -39,6 +42,8 @@ SKIP_FORKS = SKIP_FIGURES - {"demo"} | {
     "movies",
     "naturalistic",
 }
+# A browser must be able to load this, or a page would take itself to be out of its folder.
+BLANK_SVG = b'<svg xmlns="http://www.w3.org/2000/svg"/>'
 UNPATCHED = [
     (figures, "saved", figures.saved),
     (figures, "_picture_of", figures._picture_of),
@@ -86,6 +91,14 @@ def fresh(finished, tmp_path):
     return tmp_path
 
 
+@pytest.fixture(scope="module")
+def browser():
+    if not CHROMIUM:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"])
+
+
 @pytest.fixture
 def brief_training(monkeypatch):
     """For tests of what is trained when, not of how well."""
@@ -114,9 +127,9 @@ def less_work(request):
     Image.new("RGB", (1, 1)).save(png := io.BytesIO(), "png")
     with pytest.MonkeyPatch.context() as patch:
         if subject not in RENDER_FIGURES:
-            patch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else b"<svg/>")
+            patch.setattr(figures, "saved", lambda _, kind: png.getvalue() if kind == "png" else BLANK_SVG)
         if subject in SKIP_FIGURES:
-            patch.setattr(figures, "_picture_of", lambda _, caption: Picture(png.getvalue(), caption, b"<svg/>"))
+            patch.setattr(figures, "_picture_of", lambda _, caption: Picture(png.getvalue(), caption, BLANK_SVG))
         if subject in SKIP_FORKS:
             patch.setattr(workers, "available_cores", lambda: 1)
         yield
