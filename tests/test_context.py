@@ -120,7 +120,7 @@ def test_several_variants_sizes_and_seeds_are_trained_and_compared(fresh, brief_
     with_traits = {(name, size + 2 * name.startswith("dsvae")) for name, size in models}
     assert set(group(fresh, "seeds")[["features", "size"]].itertuples(index=False)) == with_traits
     assert set(group(fresh, "classification").query("features == 'wfnc_pca'")["size"]) == {2, 3, 4, 5}
-    assert "These embeddings are unreliable" in (fresh / "out/group.html").read_text()
+    assert "R² between seeds is below 0.8" in (fresh / "out/group.html").read_text()
 
 
 def test_fits_can_be_shared_out_and_the_search_keeps_the_best_mean_validation_loss(fresh, brief_training, capsys):

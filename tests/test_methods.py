@@ -58,7 +58,7 @@ ELSEWHERE_IN_THIS_FILE |= {"session_label", "acq_label", "bids_filter_file", "st
 OF_IMAGES = {"input", "frame_weights", "confounds", "fd_threshold"}
 # These say where files lie, or how a command is run.
 SHAPE_NO_RESULT = {"source_dir", "gift_mapping", "region_locations", "analysis_label", "fit_shard", "overwrite"}
-SHAPE_NO_RESULT |= {"device", "nprocs", "dry_run", "verbose", *SUBMITTING}
+SHAPE_NO_RESULT |= {"device", "nprocs", "dry_run", "print_figures", "verbose", *SUBMITTING}
 
 
 def methods(folder, name="group"):

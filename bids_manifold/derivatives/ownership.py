@@ -17,6 +17,7 @@ _HEAD_BYTES = 1024
 _MANIFEST = ".bids_manifold_files"
 # The participants' reports load this script from a group's folder. It begins with this call.
 STANDING_FILE, STANDING_CALL = "standing.js", "showStanding("
+METHODS_NOTICE = "Written by bids_manifold. The next analysis replaces this file, so edit a copy."
 # A group's folder without a manifest may hold files of these names. The user's files must not take them.
 _STIMULUS = r"(all|rest|(ses-[^_]+_)?task-[^_]+(_[a-z]+-[^_]+)*)"
 _SECTIONS = (
@@ -37,7 +38,7 @@ _GROUP_NAMES = re.compile(
     r"|pattern-[a-z]+\d+_desc-pattern_relmat|comparison-\d+_desc-levelmeans_stats"
     rf"|{_STIMULUS}_desc-(mean_timeseries|(covariance|components|directions|annotationmaps)_stats))\.(tsv|json)"
     rf"|({_STIMULUS}_desc-(components|annotationmaps)|(space-fsLR_den-32k_)?desc-strengths)_boldmap\.(dscalar\.nii|nii\.gz|json)"
-    rf"|fitted\.(safetensors|json)|{re.escape(STANDING_FILE)}|figures/({_SECTIONS})-\d+\.svg"
+    rf"|fitted\.(safetensors|json)|methods\.(md|bib)|{re.escape(STANDING_FILE)}|figures/({_SECTIONS})-\d+\.svg"
 )
 # A PNG states its resolution in pixels a metre. A run's figure has 105 pixels an inch.
 _FIGURE_RESOLUTION = b"pHYs" + struct.pack(">I", 4134)
@@ -81,6 +82,8 @@ def _has_our_marks(path: Path) -> bool:
     """
     if path.suffix == ".svg":
         return holds(path, b"Matplotlib", within=_HEAD_BYTES) and not holds(path, b"<dc:date>", within=_HEAD_BYTES)
+    if path.stem == "methods":
+        return holds(path, METHODS_NOTICE.encode(), within=_HEAD_BYTES)
     if path.name == STANDING_FILE:
         return holds(path, STANDING_CALL.encode(), within=len(STANDING_CALL))
     marks = (b'"model_id"', b'"classifiers"') if path.stem == "fitted" else (b'"ModelID"', b'"bids::sub-')

@@ -90,9 +90,12 @@ class Encoder:
         if (trained_file := self.dataset.root / name).is_file() and fingerprint(trained_file)["sha256"] == digest:
             return True
         run_name, stored = training.get("sketches", {}).get(run.participant, (None, []))
-        for same_name in (other for other in self.dataset.runs if other.name == run_name):
-            with suppress(DataError):
-                return is_same_sketch(stored, sketch(self._load(same_name).recording.regions))
+        for other in self.dataset.runs:
+            # A run that was given as an array has no file, and its name need not be the dataset's.
+            if other.name == run_name or (not name and other.participant == run.participant):
+                with suppress(DataError):
+                    if is_same_sketch(stored, sketch(self._load(other).recording.regions)):
+                        return True
         return False
 
     def _roles(self, run: Run) -> dict[str, str]:

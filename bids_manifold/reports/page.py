@@ -128,7 +128,13 @@ def _slug(title: str) -> str:
 def _packed(content: str | bytes) -> str:
     """Compress the content for the page, whose script unpacks it."""
     content = content.encode() if isinstance(content, str) else content
-    return base64.b64encode(gzip.compress(content, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(content, 6, mtime=0)).decode()
+
+
+@cache
+def _packed_library() -> str:
+    """Return plotly.js with the explorer's script. Packing them saves nearly 3 MB."""
+    return _packed(f"{get_plotlyjs()};\n{_template('explorer.js').render()}")
 
 
 @cache
@@ -176,7 +182,7 @@ def render(
         sections=sections,
         anchors={section.title: f"section-{number}" for number, section in enumerate(sections, 1)},
         neighbour=neighbour,
-        library=get_plotlyjs() if any(section.has_explorer for section in sections) else "",
+        library=_packed_library() if any(section.has_explorer for section in sections) else "",
         version=__version__,
     )
 

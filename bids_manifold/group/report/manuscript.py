@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bids_manifold.derivatives.ownership import METHODS_NOTICE
 from bids_manifold.reports.page import Section
 from bids_manifold.reports.references import REFERENCES, Reference
 
@@ -32,10 +33,10 @@ class Manuscript:
         return [REFERENCES[label] for label in sorted(labels)]
 
     def files(self) -> dict[str, str]:
-        header = "---\nbibliography: methods.bib\n---\n\n# Methods"
+        header = f"---\n# {METHODS_NOTICE}\nbibliography: methods.bib\n---\n\n# Methods"
         return {
             "methods.md": "\n\n".join([header, *map(_as_markdown, self.paragraphs)]) + "\n",
-            "methods.bib": "\n".join(reference.as_bibtex() for reference in self._cited),
+            "methods.bib": "\n".join([f"% {METHODS_NOTICE}\n", *(reference.as_bibtex() for reference in self._cited)]),
         }
 
     def sections(self) -> list[Section]:
