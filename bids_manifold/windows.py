@@ -39,7 +39,10 @@ def resampled(series: np.ndarray, tr: float, times: np.ndarray) -> tuple[np.ndar
     if len(times):
         if not kept.all():
             series = np.column_stack([np.interp(frames, frames[kept], column) for column in series[kept].T])
-        samples = make_interp_spline(frames, series, k=min(3, len(frames) - 1))(position)
+        if (position % 1).any():
+            samples = make_interp_spline(frames, series, k=min(3, len(frames) - 1))(position)
+        else:  # The spline passes through the frames.
+            samples = series[position.astype(int)]
     return samples.astype(np.float32), kept[position.round().astype(int)]
 
 

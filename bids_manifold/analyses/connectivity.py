@@ -11,13 +11,12 @@ import pandas as pd
 from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.covariance import ledoit_wolf
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
 lazy from nilearn.connectome import ConnectivityMeasure
 
 # The DSVAE paper's input had this many. The tangent space of hundreds of regions costs minutes and gains nothing.
 COMPONENTS = 53
 _MODULES = 7
-_WINDOWS_AT_ONCE = 48
+_ROWS_AT_ONCE = 16
 _WFNC_SAMPLE_BYTES = 2**29
 
 
@@ -26,10 +25,12 @@ def unit_windows(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
 
     The wFNC of such a window W is Wᵀ W.
     """
-    weights = kept[:, :, None].astype(values.dtype)
-    centred = (values - (values * weights).sum(axis=1, keepdims=True) / weights.sum(axis=1, keepdims=True)) * weights
-    norms = np.linalg.norm(centred, axis=1, keepdims=True)
-    return centred / np.where(norms > 0, norms, 1)
+    weights = kept.astype(values.dtype)
+    centred = values - (weights / weights.sum(axis=1, keepdims=True))[:, None] @ values
+    centred[~kept] = 0
+    norms = np.sqrt(np.einsum("wsr,wsr->wr", centred, centred))
+    centred /= np.where(norms > 0, norms, 1)[:, None]
+    return centred
 
 
 def window_correlations(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
@@ -42,17 +43,20 @@ def window_correlations(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def wfnc_scorer(components: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """Return a function of (values, kept) that projects the windows' wFNC on these `principal_components`.
 
-    It takes a few windows at a time and never picks out the pairs of regions, which saves memory and time.
+    It takes a few rows of the matrix at a time, from the diagonal on. That skips the lower triangle without picking out
+    pairs of regions, and stays in the processor's cache.
     """
     mean, axes = components[0], components[1:]
     regions = math.isqrt(2 * len(mean)) + 1
-    full = np.zeros((len(axes), regions, regions), np.float32)
-    full[:, *np.triu_indices(regions, 1)] = axes
-    flat, offset = full.reshape(len(axes), -1), axes @ mean
+    full = np.zeros((regions, regions, len(axes)), np.float32)
+    full[*np.triu_indices(regions, 1)] = axes.T
+    starts, offset = range(0, regions, _ROWS_AT_ONCE), axes @ mean
+    strips = [full[start : start + _ROWS_AT_ONCE, start:].reshape(-1, len(axes)) for start in starts]
 
     def scores(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        batches = np.array_split(unit_windows(values, kept), math.ceil(len(values) / _WINDOWS_AT_ONCE))
-        return np.concatenate([(unit.mT.copy() @ unit).reshape(len(unit), -1) @ flat.T for unit in batches]) - offset
+        unit = unit_windows(values, kept)
+        products = (unit[:, :, start : start + _ROWS_AT_ONCE].mT @ unit[:, :, start:] for start in starts)
+        return sum(rows.reshape(len(unit), -1) @ strip for rows, strip in zip(products, strips, strict=True)) - offset
 
     return scores
 
@@ -103,7 +107,8 @@ def segments(frames: np.ndarray, length: int) -> list[np.ndarray]:
     """
     length = min(length, len(frames))
     starts = np.linspace(0, len(frames) - length, math.ceil(len(frames) / length)).round().astype(int)
-    return [StandardScaler().fit_transform(frames[start : start + length]) for start in starts]
+    centred = (part - part.mean(axis=0) for part in (frames[start : start + length] for start in starts))
+    return [part / np.where((sd := part.std(axis=0)) > 0, sd, 1) for part in centred]
 
 
 def tangent_whitening(parts: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,8 +1,9 @@
 """This module says who is compared with whom in a classification: its units, its folds and its permutations."""
 
+import pickle
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,14 @@ def varies_within_people(runs: pd.DataFrame) -> bool:
     return bool((runs.groupby("participant")["label"].nunique() > 1).mean() > 0.5)
 
 
+@lru_cache(maxsize=4)
+def _labellings(pickled_design: bytes, permutations: int, seed: int) -> np.ndarray:
+    """Feature sets and tasks often share a design, whose permutations take seconds. As bytes, it can be their key."""
+    labels, exchanges, continuous = pickle.loads(pickled_design)
+    rng = np.random.default_rng([seed, 1])
+    return np.vstack([labels, permuted_labels(labels, exchanges, continuous, permutations, rng)])
+
+
 @dataclass(frozen=True)
 class Design:
     """A design describes the units of a classification. A unit is one participant's data under one label.
@@ -39,8 +48,6 @@ class Design:
     sites: np.ndarray
     unit_of_run: np.ndarray
     nuisance: pd.DataFrame
-    # Labellings are kept by their count and seed, because every feature set is tested against the same ones.
-    _drawn: dict[tuple[int, int], np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def of(cls, runs: pd.DataFrame, nuisance: pd.DataFrame | None = None) -> Self:
@@ -96,13 +103,9 @@ class Design:
 
     def labellings(self, permutations: int, seed: int) -> np.ndarray:
         """Return the real labels as row 0, and one permutation of them in every row below it."""
-        if (permutations, seed) not in self._drawn:
-            continuous = self.by_unit(continuous_regressors(self.nuisance, self.families.max() + 1))
-            rng = np.random.default_rng([seed, 1])
-            labels = self.labels.astype(np.min_scalar_type(-len(self.classes) - 1))  # There may be many permutations.
-            permuted = permuted_labels(labels, self._exchanges, continuous, permutations, rng)
-            self._drawn[permutations, seed] = np.vstack([labels, permuted])
-        return self._drawn[permutations, seed]
+        continuous = self.by_unit(continuous_regressors(self.nuisance, self.families.max() + 1))
+        labels = self.labels.astype(np.min_scalar_type(-len(self.classes) - 1))  # There may be many permutations.
+        return _labellings(pickle.dumps((labels, self._exchanges, continuous)), permutations, seed)
 
     @cached_property
     def _moved(self) -> np.ndarray:

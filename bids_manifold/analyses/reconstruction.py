@@ -8,9 +8,9 @@ from bids_manifold.analyses.inference import FEWEST_TESTED, Test, t_test, welch
 
 def spatial_r2(decoded: np.ndarray, target: np.ndarray) -> float:
     """Return the squared correlation over features between a decoded frame and its target, averaged over the frames."""
-    first, second = (frames - frames.mean(axis=1, keepdims=True, dtype=np.float64) for frames in (decoded, target))
-    spread = np.square(first).sum(axis=1) * np.square(second).sum(axis=1)
-    return float(np.mean(np.square((first * second).sum(axis=1)) / np.where(spread > 0, spread, 1)))
+    first, second = (frames - frames.mean(axis=1, keepdims=True) for frames in (decoded, target))
+    spread = np.vecdot(first, first).astype(float) * np.vecdot(second, second)
+    return float(np.mean(np.square(np.vecdot(first, second), dtype=float) / np.where(spread > 0, spread, 1)))
 
 
 def between_conditions(contrast: str, first: pd.Series, second: pd.Series) -> Test:

@@ -9,6 +9,7 @@ from typing import NotRequired, TypedDict
 
 from bids_manifold.inputs.run import reading, stamp
 
+_BYTES_AT_ONCE = 2**22
 _ANNEX_KEY = re.compile(r"(?P<backend>[A-Z0-9_]+)(?:-s(?P<size>\d+))?(?:-[a-zA-Z]\d+)*--(?P<digest>[^.]+).*")
 
 
@@ -40,7 +41,11 @@ def _link(path: Path) -> str | None:
 @cache
 def _sha256(path: Path, size: int, modified: int, link: str | None) -> str:
     with reading(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        # file_digest takes small pieces, and would wait for Python's lock after each while another thread runs.
+        digest = hashlib.sha256()
+        while piece := file.read(_BYTES_AT_ONCE):
+            digest.update(piece)
+        return digest.hexdigest()
 
 
 def fingerprint(path: Path) -> Fingerprint:

@@ -9,6 +9,7 @@ from itertools import chain, pairwise
 
 import torch
 import torch.utils.deterministic
+from threadpoolctl import threadpool_limits
 
 from bids_manifold.errors import UsageError
 
@@ -52,7 +53,10 @@ def on_each_core(work: Callable[[Iterator[int]], None], numbers: range) -> None:
     """Call `work` once in each of torch's threads. They share one iterator, so they never wait for each other."""
     threads, shared = torch.get_num_threads(), iter(numbers)
     try:
-        with ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+        with (
+            threadpool_limits(1, "blas"),
+            ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool,
+        ):
             try:
                 for future in [pool.submit(work, shared) for _ in range(min(threads, len(numbers)))]:
                     future.result()
@@ -80,14 +84,14 @@ def largest_batch(wanted: int, attempt: Callable[[int], object]) -> int:
 
 
 def read_ahead[Item, Result](
-    items: Iterable[Item], read: Callable[[Item], Result], device: torch.device
+    items: Iterable[Item], read: Callable[[Item], Result], device: torch.device, on_cpu: bool = False
 ) -> Iterator[tuple[Item, Callable[[], Result]]]:
     """Yield each item, with a function that returns what was read for it or raises its error.
 
-    On CUDA the next item is read while this one is computed. On a CPU that would only take a core from the computing,
-    and Metal aborts the process when two threads use it.
+    On CUDA the next item is read while this one is computed, and on a CPU only if `on_cpu` is set. Metal aborts the
+    process when two threads use it.
     """
-    if device.type != "cuda":
+    if device.type != "cuda" and not (on_cpu and device.type == "cpu"):
         yield from ((item, partial(read, item)) for item in items)
         return
     with ThreadPoolExecutor(1) as reader:

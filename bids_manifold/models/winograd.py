@@ -4,6 +4,7 @@ A 4 × 4 convolution of stride 2 is a 2 × 2 one over blocks of 2 × 2 pixels, s
 outputs from 25 matrix products. Larger tiles would lose a digit. It pays only if nothing is allocated for each batch.
 """
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -57,7 +58,8 @@ class WinogradLayer:
         shape = points, points, tiles * inputs
         torch.bmm(self.inward.expand(points, -1, -1), part(other, *shape), out=part(one, *shape))
         products = part(other, points**2, tiles, outputs)
-        torch.bmm(part(one, points**2, tiles, inputs), self.weights, out=products)
+        # numpy does the large products, since PyTorch's library runs at half the speed on some of AMD's processors.
+        np.matmul(part(one, points**2, tiles, inputs).numpy(), self.weights.numpy(), out=products.numpy())
         products[0] += self.bias
         rows = torch.mm(self.outward, products.view(points, -1), out=part(one, tile, points * tiles * outputs))
         result = part(other, tile, tile, tiles * outputs)

@@ -15,16 +15,16 @@ from bids_manifold.derivatives.runs import RunOutputs, recorded_runs
 from bids_manifold.files import remove_file, write_file
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.run import Run
+from bids_manifold.jobs import available_cores
 from bids_manifold.models.devices import read_ahead
 from bids_manifold.models.store import Model
 from bids_manifold.participant.encoding import Encoder, Read, Task
 from bids_manifold.participant.report import participant_page
+from bids_manifold.preparation import early_read
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.notes import input_notes
 from bids_manifold.settings import ModelSettings
 from bids_manifold.workers import in_workers
-
-_SHORT_RUN_BYTES = 100e6
 
 
 def _task(encoder: Encoder, run: Run, redo: set[str]) -> Task:
@@ -43,8 +43,7 @@ def _outcomes(
     """
 
     def is_short(task: Task) -> bool:
-        path = task.run.path
-        return device.type == "cpu" and path.is_file() and path.stat().st_size < _SHORT_RUN_BYTES
+        return device.type == "cpu" and early_read.is_short(task.run)
 
     def read(task: Task) -> Read:
         return encoders[task.run.name].read(task)
@@ -57,7 +56,9 @@ def _outcomes(
             encoders[task.run.name].prepare()
         with in_workers(lambda task: finish(task, partial(read, task)), short) as outcomes:
             yield from outcomes
-    for task, loaded in read_ahead([task for task in tasks if not is_short(task)], read, device):
+    # Much of a run's work takes one core, so the next run is read meanwhile if there is another.
+    long = [task for task in tasks if not is_short(task)]
+    for task, loaded in read_ahead(long, read, device, on_cpu=available_cores() > 1):
         yield task, partial(finish, task, loaded)
 
 

@@ -13,13 +13,14 @@ from bids_manifold.cleaning import MIN_FRAMES, clean, freedom_per_frame
 from bids_manifold.console import abbreviated
 from bids_manifold.derivatives.runs import Scale
 from bids_manifold.errors import DataError
-from bids_manifold.inputs.recording import Recording, read_run
+from bids_manifold.inputs.recording import Recording
 from bids_manifold.inputs.run import Atlas, Run, numbered_regions
 from bids_manifold.inputs.sidecars import repetition_time
 from bids_manifold.inputs.tables import column_key
 from bids_manifold.models.context.base import WindowRows
 from bids_manifold.models.description import Space
 from bids_manifold.models.frames import FrameCoder
+from bids_manifold.preparation import early_read
 from bids_manifold.series import MAX_EMPTY_SHARE, varying, with_gaps
 from bids_manifold.settings import RUN_SETTINGS, CleaningSettings, RunSettings
 from bids_manifold.windows import Windows
@@ -155,7 +156,7 @@ def _recording(run: Run, atlas: Atlas, space: Space, settings: RunSettings) -> R
     key = settings.pick(RUN_SETTINGS)
     if run in _REDUCED and _REDUCED[run][0] == key:
         return _REDUCED[run][1]
-    recording = read_run(run, atlas, settings, len(space.regions))
+    recording = early_read.recording(run, atlas, settings, len(space.regions))
     if space.kind == "regions":
         recording = replace(recording, cortex=None)
         if sum(other.regions.nbytes for _, other in _REDUCED.values()) < _REDUCED_BYTES and run.form != "table":

@@ -63,7 +63,8 @@ class Reconstructor:
         targets = {"": frames.numpy()}
         if self.kind == "surface":
             targets = {"": smooth(frames.numpy()), UNSMOOTHED: frames.numpy()}
+        targets = {ending: target.compress(present, axis=1) for ending, target in targets.items()}
         return {
-            model + ending: spatial_r2(maps.numpy()[:, present], target[:, present])
+            model + ending: spatial_r2(maps.numpy().compress(present, axis=1), target)
             for (ending, target), (model, maps) in product(targets.items(), decoded.items())
         }

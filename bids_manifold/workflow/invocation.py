@@ -4,20 +4,22 @@ The levels are imported only when they are due, since they load heavy libraries.
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from bids_manifold import __version__
 from bids_manifold.console import abbreviated, counted, log, logging_to
 from bids_manifold.derivatives.dataset import check_output_folder, describe_dataset, model_folder, new_log
+from bids_manifold.derivatives.runs import RunOutputs
 from bids_manifold.errors import DataError, MissingInputError, UsageError
 from bids_manifold.files import remove_leftovers, write_file
 from bids_manifold.inputs.discovery import Dataset, find_runs
 from bids_manifold.inputs.events import is_trial_type
 from bids_manifold.inputs.participants import Participants
-from bids_manifold.jobs import torchrun_share
+from bids_manifold.jobs import available_cores, torchrun_share
 from bids_manifold.models.description import Description
+from bids_manifold.preparation.early_read import is_short, reading_early
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.input_space import model_input
 from bids_manifold.preparation.notes import input_notes
@@ -104,6 +106,23 @@ def _logged(dataset: Dataset, output: Path, level: str, settings: Settings, dumm
         yield log_file
 
 
+def _first_run_read(
+    dataset: Dataset, output: Path, description: Description | None, settings: Settings, dummy_scans: DummyScans
+) -> AbstractContextManager[None]:
+    """Start to read the first run that has no results, if there is a model to encode it with.
+
+    A thread would keep short runs from being shared between forks, so it is started only if there are none.
+    """
+    if not description or available_cores() < 2 or any(map(is_short, dataset.runs)):
+        return nullcontext()
+    if not (
+        run := next((run for run in dataset.runs if not RunOutputs(output, run.entities).record_file.exists()), None)
+    ):
+        return nullcontext()
+    of_run = replace(settings, dummy_scans=dummy_scans[run.name])
+    return reading_early(run, dataset.input.atlas, of_run, len(description.space.regions))
+
+
 def _train_and_encode(
     dataset: Dataset, output: Path, level: str, settings: Settings, dummy_scans: DummyScans, failures: Failures
 ) -> tuple[Description, Settings]:
@@ -155,7 +174,8 @@ def run(root: Path, output: Path, level: str, settings: Settings) -> None:
             if settings.fit_shard and not description:
                 _train_a_share(dataset, output, dummy_scans.for_training(settings), failures)
             elif level != "group":
-                description, settings = _train_and_encode(dataset, output, level, settings, dummy_scans, failures)
+                with _first_run_read(dataset, output, description if level != "train" else None, settings, dummy_scans):
+                    description, settings = _train_and_encode(dataset, output, level, settings, dummy_scans, failures)
             elif description:
                 description = with_checked_names(description, settings.model or model_folder(output))
             write_file(log_file.with_suffix(".toml"), settings.as_toml())

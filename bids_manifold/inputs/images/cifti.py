@@ -8,6 +8,7 @@ import numpy as np
 from nibabel.affines import apply_affine
 from nibabel.arrayproxy import ArrayProxy
 from nibabel.cifti2 import BrainModelAxis, LabelAxis, ParcelsAxis, SeriesAxis
+from nibabel.cifti2.parse_cifti2 import Cifti2Extension
 from nibabel.nifti2 import Nifti2Header
 
 from bids_manifold.cortex.resampling import STANDARD, Mesh
@@ -20,7 +21,7 @@ from bids_manifold.series import region_sizes
 
 MAX_GRAYORDINATES = 1_000_000
 _CIFTI_EXTENSION = 32
-_COLUMNS_PER_READ = 4096
+_COLUMNS_PER_READ = 1024
 _CORTICES = ("CIFTI_STRUCTURE_CORTEX_LEFT", "CIFTI_STRUCTURE_CORTEX_RIGHT")
 
 
@@ -32,15 +33,18 @@ def _open(path: Path, kinds: tuple[type, type] | None = None, what: str = "") ->
     return values, rows, columns
 
 
+@lru_cache(maxsize=2)
+def _parsed_xml(content: bytes) -> Any:
+    """The XML is slow to parse, and the runs of a study often have the same."""
+    return Cifti2Extension(_CIFTI_EXTENSION, content).get_object()
+
+
 @lru_cache(maxsize=1)
 def _parse(path: Path, size: int, modified: int) -> tuple[ArrayProxy, Any, Any]:
-    """Parse a file's headers, without `nibabel.load`, which refuses the many real files whose pixdim is all zero.
-
-    The XML takes half a second, and is needed for the TR and again for the values, so the last file is cached.
-    """
+    """Parse a file's headers, without `nibabel.load`, which refuses the many real files whose pixdim is all zero."""
     with parsing(path, "CIFTI-2"), path.open("rb") as file:
         header = Nifti2Header.from_fileobj(file, check=False)
-        cifti = next(block for block in header.extensions if block.get_code() == _CIFTI_EXTENSION).get_content()
+        cifti = _parsed_xml(next(block for block in header.extensions if block.get_code() == _CIFTI_EXTENSION).content)
         frames, features = shape = header.get_data_shape()[4:]
         check_size(path, frames, "frames", MAX_FRAMES)
         # Building an axis allocates whatever the XML claims.
@@ -135,17 +139,19 @@ def read_dtseries(run: Run, atlas: Atlas) -> Stored:
     regions = parcellation(atlas)
     voxel_regions = regions.voxel_regions(brain)
 
-    vertices, voxels = np.full((2 * mesh.vertices, len(series)), np.nan, np.float32), []
+    is_vertex, is_voxel = positions >= 0, voxel_regions >= 0
+    vertices, voxels = (np.empty((count, len(series)), np.float32) for count in (2 * mesh.vertices, is_voxel.sum()))
+    vertices[np.setdiff1d(np.arange(len(vertices)), positions)] = np.nan
+    voxel_rows = is_voxel.cumsum() - 1
     for start in range(0, len(brain), _COLUMNS_PER_READ):
         columns = slice(start, start + _COLUMNS_PER_READ)
         with parsing(path, "CIFTI-2"):
             block = values[:, columns].T
-        inside = positions[columns] >= 0
-        vertices[positions[columns][inside]] = block[inside]
-        voxels.append(block[voxel_regions[columns] >= 0].astype(np.float32, copy=False))
+        for target, rows, chosen in (vertices, positions, is_vertex), (voxels, voxel_rows, is_voxel):
+            target[rows[columns][chosen[columns]]] = block if chosen[columns].all() else block[chosen[columns]]
     if not brain.volume_mask.any():
         return stored_surface(vertices.T, mesh, regions)
-    subcortex = Voxels(np.concatenate(voxels).T, voxel_regions[voxel_regions >= 0], _voxel_volume(brain))
+    subcortex = Voxels(voxels.T, voxel_regions[is_voxel], _voxel_volume(brain))
     return stored_surface(vertices.T, mesh, regions, subcortex)
 
 
