@@ -6,7 +6,7 @@ from typing import NamedTuple
 import nibabel as nib
 import numpy as np
 from scipy import sparse
-from scipy.spatial import ConvexHull, KDTree
+lazy from scipy.spatial import ConvexHull, KDTree
 
 from bids_manifold.cortex import templates
 from bids_manifold.cortex.templateflow import template_file

@@ -13,7 +13,7 @@ _PASSES = 3
 
 
 @cache
-def _kernel(hemisphere: str) -> sparse.csr_array:
+def kernel(hemisphere: str) -> sparse.csr_array:
     """Return the matrix of one pass. A neighbour's weight is its area times exp(−distance² / (2 variance)).
 
     Neighbours lie within three edges, where straight distance is close to the surface's and cannot jump a sulcus.
@@ -25,18 +25,18 @@ def _kernel(hemisphere: str) -> sparse.csr_array:
     cortex = cortex_vertices(hemisphere)
     incidence = sparse.csr_array((np.ones(triangles.size, bool), corners))[cortex]
     ring = incidence @ incidence.T
-    kernel = (ring @ ring @ ring).astype(np.float32)
-    coordinates, counts = coordinates[cortex], np.diff(kernel.indptr)
-    offsets = np.repeat(coordinates, counts, axis=0) - coordinates[kernel.indices]
+    weighted = (ring @ ring @ ring).astype(np.float32)
+    coordinates, counts = coordinates[cortex], np.diff(weighted.indptr)
+    offsets = np.repeat(coordinates, counts, axis=0) - coordinates[weighted.indices]
     variance = FWHM_MM**2 / (8 * np.log(2)) / _PASSES
-    weights = np.exp(-np.einsum("ij,ij->i", offsets, offsets) / (2 * variance)) * area[cortex][kernel.indices]
-    kernel.data[:] = weights / np.repeat(np.add.reduceat(weights, kernel.indptr[:-1]), counts)
-    return kernel
+    weights = np.exp(-np.einsum("ij,ij->i", offsets, offsets) / (2 * variance)) * area[cortex][weighted.indices]
+    weighted.data[:] = weights / np.repeat(np.add.reduceat(weights, weighted.indptr[:-1]), counts)
+    return weighted
 
 
 def smooth(frames: np.ndarray) -> np.ndarray:
     """Smooth frames × 59,412 to 6 mm FWHM on the group-average midthickness surface."""
     halves = np.split(np.ascontiguousarray(frames.T), [len(cortex_vertices("L"))])
     for _ in range(_PASSES):
-        halves = [_kernel(hemisphere) @ half for hemisphere, half in zip(HEMISPHERES, halves, strict=True)]
+        halves = [kernel(hemisphere) @ half for hemisphere, half in zip(HEMISPHERES, halves, strict=True)]
     return np.concatenate(halves).T

@@ -123,7 +123,10 @@ class ConvolutionalVAE(FrameVAE):
         for layer in self.DecConvs:
             hidden = layer(_wrap(hidden, 1)).relu_()
         weight, bias = _both(self.tConvL, self.tConvR)
-        return functional.conv_transpose2d(_wrap(hidden, 2), weight, bias, stride=2, padding=(7, 3), groups=2)
+        # With one channel out, a transposed convolution is slow. An ordinary one gives each 2 × 2 block of its pixels.
+        taps = functional.pixel_unshuffle(weight, 2).unflatten(0, (2, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
+        blocks = functional.conv2d(_wrap(hidden, 2), taps, bias.repeat_interleave(4), padding=(0, 2), groups=2)
+        return functional.pixel_shuffle(blocks, 2)[:, :, 1:-1, 1:-1]
 
     def decode(self, latents: Tensor) -> Tensor:
         return self.decoded_images(latents).flatten(1).index_select(1, self.vertex_pixel)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from bids_manifold import __version__
 from bids_manifold.analyses import trajectories
@@ -137,18 +138,17 @@ class Encoder:
             log.warning("%s", error)
             return ()
 
-    def _trajectory(self, loaded: LoadedRun, stored: np.ndarray | None) -> tuple[Trajectory, Mapping[str, Any]]:
-        """Return the run's trajectory, from `stored` latents if there are any, and else with the r² of each model."""
-        frames, network, r2 = loaded.frames(), self.reconstructor.network, {}
+    def _trajectory(self, loaded: LoadedRun, frames: Tensor, stored: np.ndarray | None) -> tuple[Trajectory, Tensor]:
+        """Return the run's trajectory and its kept frames' latents, which are the `stored` ones if there are any."""
+        network = self.reconstructor.network
         if stored is None:
             means = encoded_frames(network, frames, self.settings.clean, self.model.description.cleaning["clean"])
-            r2 = {R2_COLUMNS[model]: score for model, score in self.reconstructor.r2(frames, means).items()}
         else:
             means = torch.as_tensor(stored[loaded.kept], device=self.device)
         latents, middle = with_censored_rows(means, loaded.kept), [len(frames) // 2]
         example = torch.cat([frames[middle], network.reconstructions(means[middle])]).cpu().numpy()
         speed = trajectories.speed(trajectories.steps(latents), loaded.tr)
-        return Trajectory(latents, speed, example, self.model.description.space.kind == "surface"), r2
+        return Trajectory(latents, speed, example, self.model.description.space.kind == "surface"), means
 
     def read(self, task: Task) -> Read:
         """Load the run, while another thread hashes its files."""
@@ -168,8 +168,10 @@ class Encoder:
 
         trajectory, onsets, contexts, embeddings = None, np.empty(0), {}, None
         if "frames" in model_ids:
-            trajectory, r2 = self._trajectory(loaded, outputs.read("latent")[1] if "frames" in done else None)
-            quality = replace(quality, **r2)
+            frames = loaded.frames()
+            trajectory, means = self._trajectory(
+                loaded, frames, outputs.read("latent")[1] if "frames" in done else None
+            )
         if "context" in due:
             windows = cut_windows(regions, loaded.tr, self.settings.window, self.settings.step)
             onsets, rows = windows.onsets, window_rows([windows], self.device)
@@ -186,6 +188,11 @@ class Encoder:
         events, displacement = self._events(run, loaded), loaded.recording.displacement
         fresh = trajectory if "frames" in due else None
         view = RunView(loaded.tr, regions, displacement, events, trajectory, onsets, path)
+        with ThreadPoolExecutor(1) as drawer:  # Drawing takes one core, and scoring seldom takes more.
+            figure = drawer.submit(run_figure, view, self.settings.print_figures)
+            if fresh:
+                scores = self.reconstructor.r2(frames, means)
+                quality = replace(quality, **{R2_COLUMNS[model]: score for model, score in scores.items()})  # type: ignore[arg-type]
         results = RunResults(
             description.space.networks_by_region,
             None if done else regions,
@@ -194,7 +201,7 @@ class Encoder:
             onsets,
             contexts,
             self.settings.window,
-            run_figure(view, self.settings.print_figures),
+            figure.result(),
         )
         remove_file(participant_report(self.output, run.participant))
         fits = list(description.stages["context"].fits) if "context" in model_ids else []

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
+from bids_manifold.cortex import smoothing
+from bids_manifold.cortex.templates import HEMISPHERES
 from bids_manifold.derivatives.fingerprints import fingerprint
 from bids_manifold.inputs.recording import Recording, read_run
 from bids_manifold.inputs.run import Atlas, Run
+from bids_manifold.models.description import Space
 from bids_manifold.settings import RUN_SETTINGS, RunSettings
 
 _SHORT_RUN_BYTES = 100e6
@@ -22,11 +25,11 @@ def is_short(run: Run) -> bool:
 
 
 @contextmanager
-def reading_early(run: Run, atlas: Atlas, settings: RunSettings, regions: int) -> Iterator[None]:
+def reading_early(run: Run, atlas: Atlas, settings: RunSettings, space: Space) -> Iterator[None]:
     """Read and hash the run in a thread. Within this block, `recording` gives the result or raises its error."""
 
     def read() -> Recording:
-        values = read_run(run, atlas, settings, regions)
+        values = read_run(run, atlas, settings, len(space.regions))
         fingerprint(run.path)
         return values
 
@@ -35,6 +38,8 @@ def reading_early(run: Run, atlas: Atlas, settings: RunSettings, regions: int) -
     try:
         with ThreadPoolExecutor(1) as reader:
             _started[run] = settings.pick(RUN_SETTINGS), reader.submit(read)
+            if space.kind == "surface":  # Scoring the reconstruction will need these.
+                reader.map(smoothing.kernel, HEMISPHERES)
             yield
     finally:
         _started.clear()

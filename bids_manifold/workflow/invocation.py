@@ -120,7 +120,7 @@ def _first_run_read(
     ):
         return nullcontext()
     of_run = replace(settings, dummy_scans=dummy_scans[run.name])
-    return reading_early(run, dataset.input.atlas, of_run, len(description.space.regions))
+    return reading_early(run, dataset.input.atlas, of_run, description.space)
 
 
 def _train_and_encode(

@@ -18,9 +18,9 @@ from bids_manifold.models.store import Model
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.settings import Settings
 from bids_manifold.training.checkpoints import clear_checkpoints
-from bids_manifold.training.train import assist, train
 from bids_manifold.workflow import lease
 from bids_manifold.workflow.agreement import replaces_model
+lazy from bids_manifold.training.train import assist, train
 
 
 @contextmanager
