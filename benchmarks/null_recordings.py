@@ -141,7 +141,7 @@ def finished_cohort(root: Path, output: Path) -> Iterator[tuple[Dataset, WindowF
         cohort = gather_cohort(dataset, output, description, settings, table, None, Failures(), spool)
         family_of = table.column(family) if (family := family_column(None, table.headings)) else {}
         phenotypes = Phenotypes(cohort, table, family_of, target=(), case=None, nuisance=(), family=family)
-        yield dataset, WindowFeatures(cohort, None, seed=0), phenotypes
+        yield dataset, WindowFeatures(cohort, None, Memo(Path(scratch) / "baselines.npz", "", True), seed=0), phenotypes
 
 
 @contextmanager

@@ -5,6 +5,7 @@ python benchmarks/operations.py [encoding] [training] [permutations] [start]
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -71,6 +72,10 @@ def _classification(name: str, windows: int, size: int, rng: np.random.Generator
     show(name, seconds(lambda: classify(design, Features(values, run), 0), 1), baseline, "s", "(loop extrapolated)")
 
 
+def _dimensionality(tracks: list[Track], rng: np.random.Generator) -> None:
+    average_dimensionality(Panel.of(tracks), 1, rng, shifts=0)
+
+
 def permutations() -> None:
     rng = np.random.default_rng(0)
     _classification("classification, 300 × 40 windows × 2", 40, 2, rng, 50)
@@ -83,8 +88,15 @@ def permutations() -> None:
         return (runs * rng.choice(np.float32([-1, 1]), (len(runs), 1, 1))).mean(axis=0)
 
     baseline = seconds(lambda: np.linalg.eigvalsh(np.cov(flipped(values).T)), 20) * FLIPS
-    ours = seconds(lambda: average_dimensionality(Panel.of(tracks), 1, rng, shifts=0), 1)
+    # How soon the test stops depends on its p, so this averages cohorts that have no shared response.
+    cohorts = ([Track.of(np.roll(series, rng.integers(900), 0), 1) for series in values] for _ in range(10))
+    ours = np.mean([seconds(partial(_dimensionality, cohort, rng), 1) for cohort in cohorts])
     show("dimensionality, 100 × 900 × 256", ours, baseline, "s", "(loop extrapolated)")
+    # A shared response keeps the test from stopping early.
+    response = rng.standard_normal((900, 12), "f4") @ rng.standard_normal((12, 256), "f4") / 10
+    responding = [Track.of(series + response, 1) for series in values]
+    ours = seconds(partial(_dimensionality, responding, rng), 1)
+    show("the same, with a shared response", ours, baseline, "s", "(loop extrapolated)")
     baseline = seconds(lambda: np.linalg.norm(flipped(steps), axis=1).max(), 20) * FLIPS
     ours = seconds(lambda: shared_change_p(tracks, tracks[0].inner, rng), 1)
     show("boundaries, the same", ours, baseline, "s", "(loop extrapolated)")

@@ -17,6 +17,7 @@ import numpy as np
 from measuring import APP, measure, show
 
 HERE = Path(__file__).parent
+FURTHER_RUNS = 3
 THROUGH_THE_API = "import sys, bids_manifold; bids_manifold.load_model(sys.argv[1]).encode(sys.argv[2])"
 # The published network costs as much with random weights as with trained ones.
 CHECKPOINT = """
@@ -50,12 +51,22 @@ def compare(root: Path | None, repeats: int, long: bool, scratch: Path) -> None:
             [*APP, folder, scratch / f"{kind}-out", "participant", "--model", models[kind], "--device", "cpu"]
         )
 
+    # The same run stands for several people's, to find what each further run of one job costs.
+    several = scratch / "several"
+    for number in range(1, 2 + FURTHER_RUNS):
+        copy = several / str(number) / Path(*run.relative_to(root).parts[1:])
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(run, copy)
+
     figures = defaultdict(list)
     for _ in range(repeats):
         plain_way = [sys.executable, HERE / "plain.py", run, models["published"], scratch / "plain.npy"]
         figures["plain"].append(measure(plain_way))
         for kind in models:
-            figures[f"participant, {kind}"].append(participant(root, kind))
+            figures[f"participant, {kind}"].append(one := participant(root, kind))
+            if kind != "vae":
+                seconds, memory = participant(several, kind)
+                figures[f"each further run, {kind}"].append(((seconds - one[0]) / FURTHER_RUNS, memory))
         figures["load_model().encode()"].append(measure([sys.executable, "-c", THROUGH_THE_API, models["vae"], run]))
     medians = {name: [statistics.median(each) for each in zip(*own, strict=True)] for name, own in figures.items()}
     plain, plain_memory = medians.pop("plain")

@@ -1,9 +1,9 @@
 """`train` and `group` on 100 and on 1,000 participants, each with four runs of 1,200 frames × 360 regions.
 
-python benchmarks/scale.py [--keep DIR] [--sizes 100 1000] [--levels train group]
+python benchmarks/scale.py [--keep DIR] [--sizes 100 1000] [--levels train group again]
 
 The first 100 are simulated and encoded into 256 latents. The others are links to their files, which saves 40 GB and
-changes the statistics but not the work. It needs about 12 GB of disk.
+changes the statistics but not the work. It needs about 12 GB of disk. `again` runs `group` with another target.
 """
 
 import argparse
@@ -48,18 +48,20 @@ def compare(scratch: Path, sizes: list[int], levels: list[str]) -> None:
     for size in sizes:
         if not (folder := scratch / str(size)).exists():
             _multiply(first, folder, size)
-        if "train" in levels and size != DISTINCT:
+        if "train" in levels:
             timed(folder, "trained", "train", "--overwrite")
         if "group" in levels:
-            timed(folder, "out", "group")
+            timed(folder, "out", "group", "--overwrite")
             print(f"The report has {(folder / 'out/group.html').stat().st_size / 1e6:.1f} MB.", flush=True)
+        if "again" in levels:
+            timed(folder, "out", "group", "--target", "age")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--keep", type=Path, help="work here, and reuse what is there")
     parser.add_argument("--sizes", type=int, nargs="*", default=[DISTINCT, 1000])
-    parser.add_argument("--levels", nargs="*", default=["train", "group"])
+    parser.add_argument("--levels", nargs="*", default=["train", "group", "again"])
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         compare(arguments.keep or Path(folder), arguments.sizes, arguments.levels)

@@ -29,9 +29,9 @@ def test_every_analysis_has_its_rows(finished):
         [1] * 20, abs=1e-5
     )
     assert re.findall(r"<p>([^<]*): left out", (finished / "out/group.html").read_text()) == [
-        "Annotations",
-        "Individual differences",
         "Regression",
+        "Individual differences",
+        "Annotations",
         "Associations",
         "Subtypes, Subtype associations",
     ]

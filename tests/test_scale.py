@@ -7,11 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from support import read, run, tables
 
-from bids_manifold.analyses import connectivity, stacks
+from bids_manifold import workers
+from bids_manifold.analyses import classification, connectivity, dimensionality, stacks
+from bids_manifold.analyses.design import Design
+from bids_manifold.analyses.trajectories import Panel, Track
 from bids_manifold.errors import DataError, ManifoldError
+from bids_manifold.group.steps import overlap
 from bids_manifold.jobs import available_cores
+from bids_manifold.preparation import early_read
 from bids_manifold.workers import in_workers
 
 forks = pytest.mark.skipif(sys.platform != "linux" or available_cores() < 2, reason="needs Linux and two cores")
@@ -58,9 +65,87 @@ def test_a_killed_worker_is_an_error_and_not_a_hang():
         next(outcomes)[1]()
 
 
+@forks
+def test_steps_give_the_same_bytes_in_a_fork_and_a_failure_there_is_reported_once(study, monkeypatch, capfd):
+    options = "--overwrite", "--analyses", "consistency", "overlap", "reliability"
+    assert run(study, "group", *options) == 0
+    forked = tables(study / "out")
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "available_cores", lambda: 1)
+        assert run(study, "group", *options) == 0
+    assert tables(study / "out") == forked
+
+    monkeypatch.setattr(overlap, "_section", lambda _: 1 / 0)
+    assert run(study, "group", *options) != 0
+    assert capfd.readouterr().err.count("Overlap failed.") == 1
+
+
+@forks
+def test_a_large_run_is_read_once_and_early_and_gives_the_same_values(fresh, finished, monkeypatch):
+    reads, read_run = [], early_read.read_run
+    monkeypatch.setattr(early_read, "_SHORT_RUN_BYTES", 0)
+    monkeypatch.setattr(early_read, "read_run", lambda run, *rest: reads.append(run.name) or read_run(run, *rest))
+    assert run(fresh, "participant", "--model", finished / "out/model", "--participant-label", "01") == 0
+    assert sorted(reads) == ["sub-01_task-movie", "sub-01_task-rest"]
+    for table in fresh.glob("out/sub-01/func/*latent_timeseries.tsv"):
+        pd.testing.assert_frame_equal(read(table), read(finished / table.relative_to(fresh)), atol=1e-4)
+
+
+@given(st.integers(0, 999), st.floats(0, 3), st.floats(0.5, 12))
+def test_the_bound_on_the_eigenvalues_never_changes_an_answer(seed, steepness, count):
+    rows = np.random.default_rng(seed).standard_normal((50, 12)) / np.arange(1, 13) ** steepness
+    needed = dimensionality.components(dimensionality.variance_curve(rows.T @ rows))
+    assert dimensionality._needs_more(rows.T @ rows, count) == (needed > count + 1e-6)
+
+
+def test_stopping_early_changes_only_a_large_p_and_shifts_are_circular(monkeypatch):
+    rng = np.random.default_rng(0)
+    noise, response = rng.standard_normal((14, 121, 8), "f4"), rng.standard_normal((121, 1), "f4")
+    panels = [Panel.of([Track.of(own + size * response, 2) for own in noise]) for size in (0, 1)]
+
+    def p_values():
+        return [dimensionality._sign_flip_p(panel, 2, np.random.default_rng(1), 999) for panel in panels]
+
+    early = p_values()
+    monkeypatch.setattr(dimensionality, "_ENOUGH_REACHED", 1000)
+    whole = p_values()
+    assert early[1] == whole[1] < 0.05 < whole[0] == pytest.approx(early[0], abs=0.15)
+
+    shifts = rng.integers(panels[1].values.frames, size=(1, 14))
+    total = sum(np.roll(values, shift, 0) for values, shift in zip(panels[1].values, shifts[0], strict=True))
+    expected = dimensionality.components(dimensionality.variance_curve(np.cov(total.T)))
+    assert dimensionality._shifted_components(panels[1], shifts) == pytest.approx([expected], abs=1e-4)
+
+
+def test_runs_means_and_scatter_give_the_classifier_that_their_windows_give(monkeypatch):
+    rng, people = np.random.default_rng(0), np.arange(60) // 2
+    runs = pd.DataFrame({"participant": people, "label": people % 2, "family": people, "site": people // 15})
+    motion, run_of = rng.random(60) + people % 2 / 2, np.repeat(np.arange(60), rng.integers(3, 9, 60))
+    design = Design.of(runs, pd.DataFrame({"motion": motion}))
+    features = classification.Features(rng.standard_normal((len(run_of), 4)) + 9 * motion[run_of, None], run_of)
+    by_runs = classification.classify(design, features, 0, permutations=19, repeats=1)
+    monkeypatch.setattr(classification, "_SAMPLES_A_FEATURE", np.inf)
+    by_windows = classification.classify(design, features, 0, permutations=19, repeats=1)
+    assert by_runs.scores == pytest.approx(by_windows.scores) and by_runs.null == pytest.approx(by_windows.null)
+    # Only motion tells the groups apart, and that is no more a finding at a new site than elsewhere.
+    assert by_runs.participant_auc > 0.85 > 0.7 > by_runs.auc_new_site
+
+
+def test_another_target_reuses_the_baselines_and_gets_what_it_would_have(study, monkeypatch):
+    options = "group", "--target", "site", "--analyses", "classification"
+    with monkeypatch.context() as patch:
+        patch.setattr(connectivity, "principal_components", None)
+        patch.setattr(connectivity, "tangent_connectivity", None)
+        assert run(study, *options) == 0
+        reused = tables(study / "out")
+        assert run(study, *options, "--exclude-participant", "01") != 0
+    assert run(study, *options, "--overwrite") == 0
+    assert tables(study / "out") == reused
+
+
 def test_wfnc_is_projected_without_being_held():
     rng = np.random.default_rng(0)
-    values, kept = rng.standard_normal((30, 32, 9), "f4"), rng.random((30, 32)) > 0.1
+    values, kept = rng.standard_normal((30, 32, 39), "f4"), rng.random((30, 32)) > 0.1
     correlations = connectivity.window_correlations(values, kept)
     components = connectivity.principal_components(correlations.copy(), 3)
     expected = (correlations - components[0]) @ components[1:].T

@@ -15,7 +15,7 @@ from bids_manifold.derivatives.group import Output
 from bids_manifold.group import store
 from bids_manifold.group.runner import Runner
 from bids_manifold.group.step import Result, step
-from bids_manifold.group.step_list import STEPS
+from bids_manifold.group.step_list import CHAPTERS, STEPS
 from bids_manifold.reports.page import Section
 
 
@@ -188,7 +188,7 @@ def test_a_killed_command_keeps_the_earlier_analysis_and_its_finished_steps(stud
         assert run(study, "group", *options) == 130
     assert not changed(before, snapshot(study / "out/group"))
     assert run(study, "group", *options) == 0
-    assert computed == ["overlap", "geometry", "geometry"]
+    assert computed == ["geometry", "overlap", "overlap"]
 
 
 def test_a_sidecar_lists_the_settings_that_its_step_takes(finished):
@@ -207,6 +207,7 @@ def test_the_architecture_pages_example_is_a_working_step(study, monkeypatch, re
     names = {"np": np, "pd": pd, "Table": Table, "Output": Output, "Result": Result, "Section": Section, "step": step}
     exec(f"from __future__ import annotations\n{pure}\n{declared}", names)
     monkeypatch.setitem(STEPS, "path_lengths", names["path_lengths"])
+    monkeypatch.setitem(CHAPTERS, "Paths", (names["path_lengths"],))
     assert run(study, "group", "--analyses", "pathlength") == 0
     steps = np.diff(read(study / "out/group/task-movie_desc-mean_timeseries.tsv").filter(regex=r"^z"), axis=0)
     length = group(study, "pathlength").set_index("stimulus").loc["task-movie", "length"]

@@ -69,14 +69,12 @@ def _shifted_components(panel: Panel, shifts: np.ndarray) -> list[float]:
     """Return the mean's number of components for every row of `shifts`, which is draws × participants, in frames."""
     frames, latents = panel.values.frames, panel.values.latents
     # A circular shift turns each frequency's phase, so all the shifted sums are one product of matrices a frequency.
-    turns, frequencies = (
-        np.exp(-2j * np.pi * np.arange(frames) / frames).astype(np.complex64),
-        np.arange(frames // 2 + 1),
-    )
-    spectra = np.zeros((len(frequencies), len(shifts), latents), np.complex64)
+    turns = np.exp(-2j * np.pi * np.arange(frames) / frames).astype(np.complex64)
+    spectra = np.zeros((frames // 2 + 1, len(shifts), latents), np.complex64)
     for members in map(list, batched(range(len(panel.values)), _PARTICIPANTS_AT_ONCE, strict=False)):
         own = np.stack(in_threads(lambda member: fft.rfft(panel.values[member], axis=0), members), axis=1)
-        spectra += turns[frequencies[:, None, None] * shifts[:, members] % frames] @ own
+        for frequency, spectrum in enumerate(spectra):
+            spectrum += turns[frequency * shifts[:, members] % frames] @ own[frequency]
 
     def count_components(draw: int) -> float:
         counts = np.take_along_axis(panel.present, np.arange(frames) - shifts[draw][:, None], axis=1).sum(axis=0)

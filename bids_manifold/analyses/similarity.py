@@ -3,7 +3,7 @@
 Pairs of people are not independent, so every test permutes people and never pairs.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,10 +30,11 @@ def held(panel: Panel) -> np.ndarray:
     """Return participants × frames × latents. If that is too large, only the axes with the most variance are kept."""
     values = panel.values
     size = max(HELD_BYTES // (4 * len(values) * values.frames), 1)
-    if size >= values.latents:
-        return np.array(list(values))
-    axes = np.linalg.eigh(sum(own.T @ own for own in values))[1][:, -size:]
-    return np.array([own @ axes for own in values])
+    people: Iterable[np.ndarray] = values
+    if size < values.latents:
+        axes = np.linalg.eigh(sum(own.T @ own for own in values))[1][:, -size:]
+        people = (own @ axes for own in values)
+    return np.fromiter(people, np.dtype((np.float32, (values.frames, min(size, values.latents)))), len(values))
 
 
 def pair_correlations(values: np.ndarray, present: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 HELD_BYTES = 2**29
 _DRAWS_IN_CACHE = 96
+_FRAMES_IN_CACHE = 8
 
 
 class Lazy[Item](Sequence[Item]):
@@ -51,15 +52,16 @@ class Stack(Lazy[np.ndarray]):
 
     def totals(self, weights: np.ndarray, frames: slice = slice(None)) -> np.ndarray:
         """Return weighted sums over participants, as draws × frames × latents. `weights` is draws × participants."""
-        weights, size = weights.astype(np.float32), max(self._capacity // 2, 1)
+        weights, size = weights.astype(np.float32), max(self._capacity // 4, 1)
         if self._held is not None:
             return np.tensordot(weights, self._held[:, frames], 1)
         totals = np.zeros((len(weights), len(range(self.frames)[frames]), self.latents), np.float32)
         for start in range(0, len(self), size):
             block = self._block(range(len(self))[start : start + size])[:, frames]
-            for first in range(0, len(weights), _DRAWS_IN_CACHE):
-                draws = slice(first, first + _DRAWS_IN_CACHE)
-                totals[draws] += np.tensordot(weights[draws, start : start + size], block, 1)
+            # A stretch of frames at a time, the product is still in the cache when it is added.
+            for first in range(0, block.shape[1], _FRAMES_IN_CACHE):
+                stretch = slice(first, first + _FRAMES_IN_CACHE)
+                totals[:, stretch] += np.tensordot(weights[:, start : start + size], block[:, stretch], 1)
         return totals
 
     @cached_property

@@ -21,6 +21,7 @@ from bids_manifold.group import store
 from bids_manifold.group.cohort.cohort import gather_cohort
 from bids_manifold.group.cohort.earlier import inherit, read_earlier
 from bids_manifold.group.cohort.members import spool_in
+from bids_manifold.group.cohort.memo import Memo
 from bids_manifold.group.report.data import EXCLUDED, RUNS, cohort_sentence, data_notes, data_section, quality_table
 from bids_manifold.group.report.data_methods import data_paragraph
 from bids_manifold.group.report.manuscript import Manuscript
@@ -28,7 +29,7 @@ from bids_manifold.group.report.model import model_section
 from bids_manifold.group.report.model_methods import model_paragraphs
 from bids_manifold.group.report.runs_table import runs_table
 from bids_manifold.group.report.standing import write_standing
-from bids_manifold.group.runner import Runner, Source, cause_of, digest_of
+from bids_manifold.group.runner import Runner, Source, cause_of, code_digest, digest_of
 from bids_manifold.group.step import TESTS
 from bids_manifold.group.step_list import CHAPTERS, DATA_AND_MODELS, STEPS
 from bids_manifold.group.store import Outcome
@@ -205,6 +206,10 @@ def run_group(
             "locations": Source(locations, joblib.hash(locations)),
             "earlier": Source(earlier, digest_of(earlier and _stamps(sorted(earlier.folder.glob("fitted.*"))))),
         }
+        key = digest_of(code_digest(), sources["cohort"].digest, sources["earlier"].digest, settings.seed)
+        sources["memo"] = Source(
+            Memo(store.store_folder(folder).with_name("baselines.npz"), key, settings.overwrite), ""
+        )
         runner = Runner(STEPS, sources, settings, cohort, table.notes, folder, failures)
         # The steps whose options were typed go first, so that a mistyped name need not wait for the others.
         typed = {name: len(settings.given & runner.settings_of(name).keys()) for name in STEPS}

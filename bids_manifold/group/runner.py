@@ -67,7 +67,7 @@ def cause_of(error: Exception) -> str:
 
 
 @cache
-def _code_digest() -> str:
+def code_digest() -> str:
     """Hash the program itself, since a fix between two versions changes results too."""
     package = Path(bids_manifold.__file__).parent
     paths = sorted([*package.rglob("*.py"), *package.glob("reports/templates/*")])
@@ -105,7 +105,7 @@ class Runner:
         """Hash the code and all that a step reads, which includes the outcomes of the steps that it needs."""
         needs = sorted({"cohort", *self._dependencies(name)} - {name})
         sources = [self.sources[need].digest for need in needs if need in self.sources]
-        return digest_of(_code_digest(), sources, [outcomes[need].folder.name for need in needs if need in outcomes])
+        return digest_of(code_digest(), sources, [outcomes[need].folder.name for need in needs if need in outcomes])
 
     def _folder_of(self, name: str) -> Path:
         digest = digest_of(self.inputs_of(name, self.outcomes), self.settings_of(name))

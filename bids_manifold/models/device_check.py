@@ -1,6 +1,6 @@
 """Check a GPU against the CPU: python -m bids_manifold.models.device_check [cuda|cuda:N|mps]
 
-It needs only torch, numpy and safetensors, and no data. It exits with 1 if a check fails.
+It needs only torch, numpy, safetensors and threadpoolctl, and no data. It exits with 1 if a check fails.
 """
 
 import copy

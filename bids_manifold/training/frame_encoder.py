@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from bids_manifold.analyses.reconstruction import spatial_r2
-from bids_manifold.console import log, tracked
+from bids_manifold.console import log, progress
 from bids_manifold.cortex.grid import build_grid
 from bids_manifold.cortex.templates import CORTEX_VERTICES
 from bids_manifold.errors import UsageError
@@ -152,8 +152,12 @@ class FrameTrainer(Trainer):
     def _test(self, reconstructor: Reconstructor) -> list[dict[str, object]]:
         """Return the r² of every test run. The model stores these, so that other datasets can be compared with them."""
         rows, runs = list[dict[str, object]](), self.sample.runs["test"]
-        for run in tracked(runs, "Testing the frame encoder, runs") if runs else ():
-            with self.failures.of(run):
-                r2 = reconstructor.r2(self.load(run).frames())
-                rows.append({"participant": run.participant, "acq": run.entities.get("acq"), **r2})
+        if not runs:
+            return rows
+        with self.loading(runs) as reads, progress("Testing the frame encoder, runs", len(runs)) as advance:
+            for run, loaded in reads:
+                with self.failures.of(run):
+                    r2 = reconstructor.r2(loaded().frames())
+                    rows.append({"participant": run.participant, "acq": run.entities.get("acq"), **r2})
+                advance()
         return rows

@@ -1,8 +1,8 @@
 """Both stages read their sample and fit their networks through this trainer."""
 
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,19 +50,19 @@ class Trainer:
     def load(self, run: Run) -> LoadedRun:
         return load_run(run, self.source.input.atlas, self.space, self.settings, self.device)
 
-    def read(self, what: str, take: Callable[[Run, LoadedRun], None]) -> StageMetadata:
-        """Call `take` with every readable run and its data, and describe the sample.
+    def loading(self, runs: list[Run]) -> AbstractContextManager[Iterator[tuple[Run, Callable[[], LoadedRun]]]]:
+        """Yield each run with a function that returns its data.
 
         Tables are read in workers, because parsing text takes one core. An image is too large to send back from one.
         """
-        sketches, roles = dict[Run, object](), self.sample.roles
-        runs = list(roles)
         has_files = any(run.path.is_file() for run in runs)
         is_text = has_files and self.source.input.form == "table" and self.device.type == "cpu"
-        with (
-            in_workers(self.load, runs) if is_text else nullcontext(read_ahead(runs, self.load, self.device)) as reads,
-            progress(f"Reading runs for the {what}", len(runs)) as advance,
-        ):
+        return in_workers(self.load, runs) if is_text else nullcontext(read_ahead(runs, self.load, self.device))
+
+    def read(self, what: str, take: Callable[[Run, LoadedRun], None]) -> StageMetadata:
+        """Call `take` with every readable run and its data, and describe the sample."""
+        sketches, roles = dict[Run, object](), self.sample.roles
+        with self.loading(list(roles)) as reads, progress(f"Reading runs for the {what}", len(roles)) as advance:
             for run, result in reads:
                 with self.failures.of(run):
                     take(run, loaded := result())

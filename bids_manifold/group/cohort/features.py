@@ -15,6 +15,7 @@ from bids_manifold.errors import UnsupportedAnalysisError
 from bids_manifold.group.cohort.cohort import Cohort
 from bids_manifold.group.cohort.earlier import Earlier
 from bids_manifold.group.cohort.members import Exclusions, Member, grouped, map_runs
+from bids_manifold.group.cohort.memo import Memo
 from bids_manifold.models.description import Fit
 from bids_manifold.windows import Windows
 
@@ -60,9 +61,10 @@ def _segment_seconds(members: list[Member]) -> float:
 class WindowFeatures:
     """This gives the embeddings and the connectivity of the runs that have windows, and computes each at first use."""
 
-    def __init__(self, cohort: Cohort, earlier: Earlier | None, *, seed: int) -> None:
+    def __init__(self, cohort: Cohort, earlier: Earlier | None, memo: Memo, *, seed: int) -> None:
         self.members = [member for member in cohort.members_with_stage("context", "", Exclusions()) if member.windows]
         self.cohort, self.stage, self._seed = cohort, cohort.description.stages["context"], seed
+        self._memo = memo
         self._earlier_transforms = earlier.fitted.under("transform.") if earlier else None
 
     def members_for(self, analysis: str, exclusions: Exclusions) -> list[Member]:
@@ -105,10 +107,10 @@ class WindowFeatures:
 
     def parts(self, fit: Fit) -> dict[str, np.ndarray]:
         """Return the fit's embeddings of all the windows in order, as states and traits or as one context."""
-        values = np.concatenate(list(self.embeddings[fit.name].values()), dtype=float)
+        values = np.concatenate(list(self.embeddings[fit.name].values()))
         names = ("states", "traits") if fit.is_ordered else ("context", "")
         parts = zip(names, np.hsplit(values, [fit.architecture["context_size"]]), strict=True)
-        return {name: part for name, part in parts if part.shape[1]}
+        return {name: part.astype(float) for name, part in parts if part.shape[1]}
 
     @cached_property
     def states(self) -> np.ndarray:
@@ -197,10 +199,19 @@ class WindowFeatures:
             transforms[name] = connectivity.principal_components(correlations, largest)
         return transforms, sampled
 
+    @cached_property
+    def _remembered(self) -> dict[str, dict[str, np.ndarray]]:
+        """Return the `transform` and `baseline` arrays that an earlier command stored for these runs, if one did."""
+        arrays: dict[str, dict[str, np.ndarray]] = {"transform": {}, "baseline": {}}
+        for key, values in self._memo.read().items():
+            kind, _, name = key.partition(".")
+            arrays[kind][name] = values
+        return arrays
+
     @property
     def transforms(self) -> dict[str, np.ndarray]:
         """Return the arrays that turn a run into the baselines' features. With --apply, they are the earlier ones."""
-        return self._fitted[0]
+        return self._remembered["transform"] or self._fitted[0]
 
     @property
     def sampled(self) -> Sampled:
@@ -227,19 +238,28 @@ class WindowFeatures:
     @cached_property
     def _connectivity(self) -> tuple[dict[str, ByRun], dict[Member, tuple[Callable[[], np.ndarray], Windows]]]:
         """Return `baselines`, and each run's windows with a function that reads their samples from the spool."""
-        patterns, baselines, spooled = self.transforms["patterns"], defaultdict[str, ByRun](dict), {}
+        patterns, stacked, spooled = self.transforms["patterns"], self._remembered["baseline"], {}
         scorers = {name: connectivity.wfnc_scorer(self.transforms[name]) for name in WFNC_INPUTS}
 
         def compute(member: Member) -> tuple[dict[str, np.ndarray], Windows]:
             regions, windows = self.cohort.recoder.regions_and_windows(member)
+            if stacked:
+                return {}, windows
             kept = np.flatnonzero(~np.isnan(regions[:, 0]))
-            censored = np.array(1 - len(kept) / (np.ptp(kept) + 1))
+            censored = np.array([1 - len(kept) / (np.ptp(kept) + 1)])
             inputs = _Series.of(windows).wfnc_inputs(patterns)
             scores = {name: scorers[name](*inputs[name]) for name in WFNC_INPUTS}
             return scores | {"tangent": self.tangent(regions, member.tr)[None], "censored": censored}, windows
 
+        computed = defaultdict[str, list[np.ndarray]](list)
         for member, (features, windows) in map_runs(compute, self.members, "Computing connectivity"):
             for name, values in features.items():
-                baselines[name][member] = values
+                computed[name].append(values)
             spooled[member] = self.cohort.spool.keep(windows.samples), replace(windows, samples=np.empty(0))
-        return baselines, spooled
+        if not stacked:
+            stacked = {name: np.concatenate(computed.pop(name)) for name in list(computed)}
+            kinds = {"transform": self.transforms, "baseline": stacked}
+            self._memo.write({f"{kind}.{name}": kinds[kind][name] for kind in kinds for name in kinds[kind]})
+        ends = np.cumsum([member.windows for member in self.members])[:-1]
+        parts = {name: np.split(rows, ends if name in WFNC_INPUTS else len(rows)) for name, rows in stacked.items()}
+        return {name: dict(zip(self.members, by_run, strict=True)) for name, by_run in parts.items()}, spooled

@@ -29,7 +29,8 @@ CLASSIFICATION = Table(
         "null_mean": "Mean auc_adjusted with permuted labels.",
         "p": "Permutation p of auc_adjusted. The permutations keep the labels' relation to the nuisance, or "
         "relabel whole blocks.",
-        "auc_new_site": "AUC over pairs within a site, when trained on the other sites. Each is centred on its mean.",
+        "auc_new_site": "AUC over pairs within a site, when trained on the other sites. Each is centred on its mean, "
+        "and the nuisance is regressed out.",
         "source": "The fit that was classified. For wfnc_pca, the better input: the regions, or their "
         f"{COMPONENTS} leading components.",
         "part": "For dsvae, states if the target varies within most participants, and otherwise states and traits.",
