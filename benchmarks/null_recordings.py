@@ -1,5 +1,6 @@
 """Null cohorts made of a finished study's real recordings, with labels, scores and events that are arbitrary."""
 
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -29,6 +30,7 @@ from bids_manifold.analyses.trajectories import Panel, Track, inner_mean, mean_t
 from bids_manifold.group.cohort.cohort import gather_cohort
 from bids_manifold.group.cohort.features import WindowFeatures
 from bids_manifold.group.cohort.members import Exclusions, Member, grouped, spool_in
+from bids_manifold.group.cohort.memo import Memo
 from bids_manifold.group.cohort.nuisance import nuisance_table
 from bids_manifold.group.cohort.phenotypes import Phenotypes
 from bids_manifold.group.cohort.stimuli import Stimulus, read_stimuli
@@ -135,7 +137,7 @@ def _in_blocks(windows: WindowFeatures, members: list[Member], rng: np.random.Ge
 @contextmanager
 def finished_cohort(root: Path, output: Path) -> Iterator[tuple[Dataset, WindowFeatures, Phenotypes]]:
     settings = Settings()
-    with spool_in(output) as spool:
+    with spool_in(output) as spool, tempfile.TemporaryDirectory() as scratch:
         description = Description.read(output / "model")
         table = Participants.of(dataset := find_runs(root, settings))
         cohort = gather_cohort(dataset, output, description, settings, table, None, Failures(), spool)

@@ -19,12 +19,27 @@ MIN_FRAMES = 10
 # The matrix costs frames² for each feature, so for a longer run it is cheaper to filter the data itself.
 LONGEST_MATRIX = 3000
 _FEATURES_PER_BLOCK = 1024
+# Factoring the matrix pays only with this many features a frame, as on a surface.
+_FEATURES_TO_FACTOR = 20
+_LEAST_GAIN = 2e-5
 
 
 @lru_cache(maxsize=4)
 def _filter_matrix(kept: bytes, tr: float, band: tuple[float, float]) -> np.ndarray:
     mask = np.frombuffer(kept, bool)
     return detrend_and_filter(np.eye(mask.sum()), mask, tr, band)
+
+
+@lru_cache(maxsize=2)
+def _thin_factors(kept: bytes, tr: float, band: tuple[float, float]) -> tuple[np.ndarray, ...]:
+    """Return the filter's matrix as a product of two thin ones, or alone if they would take as long to apply.
+
+    A narrow band lets few patterns in time through. Those with a gain below `_LEAST_GAIN` are dropped.
+    """
+    matrix = _filter_matrix(kept, tr, band)
+    squared_gains, patterns = np.linalg.eigh(matrix @ matrix.T)
+    passed = patterns[:, squared_gains > _LEAST_GAIN**2]
+    return (passed, passed.T @ matrix) if 2 * passed.shape[1] < len(matrix) else (matrix,)
 
 
 def freedom_per_frame(tr: float, band: tuple[float, float]) -> float:
@@ -77,9 +92,13 @@ def clean(
     def regress(filtered: np.ndarray) -> Any:
         return placed(filtered - basis @ (basis.T @ filtered))
 
-    matrix = regress(_filter_matrix(kept.tobytes(), tr, band)) if len(kept) <= LONGEST_MATRIX else None
-    cleaned = torch.empty((frames, series.shape[1]), device=device)
-    target = cleaned.numpy() if on_cpu else cleaned
+    factors = []
+    if len(kept) <= LONGEST_MATRIX:
+        design, is_wide = (kept.tobytes(), tr, band), series.shape[1] > _FEATURES_TO_FACTOR * frames
+        outer, *inner = _thin_factors(*design) if is_wide else [_filter_matrix(*design)]
+        factors = [*map(placed, inner), regress(outer)]
+    shape = frames, series.shape[1]
+    cleaned: Any = np.empty(shape, np.float32) if on_cpu else torch.empty(shape, device=device)
 
     def clean_block(start: int) -> None:
         columns = slice(start, start + _FEATURES_PER_BLOCK)
@@ -88,11 +107,13 @@ def clean(
         # Scanner units have a large mean, which would cost float32 its precision.
         block = block - np.where(empty, 0, block[0])
         block[:, empty] = 0
-        result = regress(detrend_and_filter(block, kept, tr, band)) if matrix is None else matrix @ placed(block)
+        result = placed(block) if factors else regress(detrend_and_filter(block, kept, tr, band))
+        for factor in factors:
+            result = factor @ result
         if z_score:
             deviation = ((result * result).sum(0) / (frames - 1)) ** 0.5
             result /= deviation + (deviation == 0)
-        target[:, columns] = result
+        cleaned[:, columns] = result
 
     in_threads(clean_block, range(0, series.shape[1], _FEATURES_PER_BLOCK), most=16 if on_cpu else 1)
-    return cleaned
+    return torch.as_tensor(cleaned)

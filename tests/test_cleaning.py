@@ -94,3 +94,13 @@ def test_a_window_with_over_a_fifth_censored_is_skipped():
     assert windows.kept[windows.rows].sum(axis=1).tolist() == [29, 32]
     assert np.isfinite(windows.samples).all()
     assert len(cut_windows(noise(31), 2, 64, 8)) == 0
+
+
+@pytest.mark.parametrize("censored", [[], [0, 50, 51, 200]])
+def test_thin_factors_clean_a_wide_run_as_the_whole_matrix_does_even_under_a_strong_drift(censored):
+    rng, kept = np.random.default_rng(0), ~np.isin(np.arange(400), censored)
+    series = rng.standard_normal((400, 8100)) + 100 * np.linspace(0, 1, 400)[:, None] ** 2
+    confounds = rng.standard_normal((400, 3))
+    wide, narrow = (clean(values, 0.5, kept, (0.01, 0.1), confounds) for values in (series, series[:, :50]))
+    assert len(cleaning._thin_factors(kept.tobytes(), 0.5, (0.01, 0.1))) == 2
+    assert wide[:, :50].numpy() == pytest.approx(narrow.numpy(), abs=2e-4)

@@ -128,6 +128,7 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
         if math.isnan(real):
             real = components(variance_curve(summed(next(draws))))
         reached += in_threads(lambda totals, real=real: not _needs_more(summed(totals), real), draws)  # type: ignore[misc]
+        del draws  # Otherwise its last item would keep this batch in memory beside the next.
         if sum(reached) >= _ENOUGH_REACHED:
             return _ENOUGH_REACHED / (int(np.flatnonzero(reached)[_ENOUGH_REACHED - 1]) + 1)
     return (1 + sum(reached)) / (1 + len(reached))

@@ -41,4 +41,8 @@ _TERMS = {
 
 def terms_in(text: str) -> dict[str, str]:
     """Return the terms that occur in the text, with their meanings."""
-    return {term: meaning for term, meaning in _TERMS.items() if re.search(rf"(?i)\b{term}s?\b", text)}
+    return {
+        term: meaning
+        for term, meaning in _TERMS.items()
+        if re.search(rf"(?i)\b{term.removesuffix('y')}(y|ies|s)?\b", text)
+    }

@@ -219,7 +219,7 @@ def _section(table: pd.DataFrame, pictures: Sequence[Picture], notes: Sequence[s
     )
     results = [
         f"{row.stimulus}: the mean needs {row.n_components:.1f} components for {VARIANCE_SHARE:.0%} of its variance, "
-        f"and the null {row.null_mean:.1f}. The test finds it {'' if row.q <= ALPHA else 'not '}reliably lower than "
+        f"and the null {row.null_mean:.1f}. That is {'' if row.q <= ALPHA else 'not '}reliably lower than "
         f"chance ({p_text(row.p)}, {p_text(row.q, 'q')})."
         for row in averages.itertuples()
     ]

@@ -13,6 +13,7 @@ from bids_manifold.group.cohort import Stimuli, Stimulus
 from bids_manifold.group.step import Arrays, Output, Result, Section, Table, step
 from bids_manifold.group.steps.explorer import trajectory_views
 from bids_manifold.reports.figures import MOST_PANELS, pictured
+from bids_manifold.reports.page import artefact_at_rest
 from bids_manifold.reports.result_figures import plot_mean
 
 _SURROUNDINGS = f"the surrounding {SURROUNDING_SECONDS} s"
@@ -87,4 +88,6 @@ def _section(stimuli: Stimuli, frames: Arrays, boundaries: pd.DataFrame) -> Sect
     if len(frames) > MOST_PANELS:
         paragraphs.append(f"The first {MOST_PANELS} stimuli are drawn.")
     pictures = [_picture(stimulus, frames[stimulus.name]) for stimulus in stimuli.averaged[:MOST_PANELS]]
-    return Section(paragraphs, pictures=pictures, folded_tables={"Boundaries": boundaries} if len(boundaries) else {})
+    at_rest = [name for name in stimuli.tasks_and_rest[1] if len(frames[name])]
+    warnings = artefact_at_rest(at_rest, "the participants change state together at some moment")
+    return Section(paragraphs, warnings, pictures, folded_tables={"Boundaries": boundaries} if len(boundaries) else {})

@@ -24,7 +24,7 @@ _STABLE = 0.75  # This is Hennig's threshold for the mean Jaccard index.
 
 
 @pictured(
-    "Windows in the context space, by group and by cluster, and the share of time in each cluster: a dot is a "
+    "Windows in the context embedding, by group and by cluster, and the share of time in each cluster: a dot is a "
     "participant, a bar their mean. k-means divides any cloud, so clusters need not be distinct states."
 )
 def embedding_picture(windows: pd.DataFrame, plane: figures.Plane) -> Figure:
