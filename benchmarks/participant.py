@@ -37,7 +37,8 @@ def simulated(folder: Path, frames: int) -> Path:
 def compare(root: Path | None, repeats: int, long: bool, scratch: Path) -> None:
     root = root or simulated(scratch / "input", 1200)
     (run,), models = root.rglob("*.dtseries.nii"), {}
-    measure([sys.executable, "-c", CHECKPOINT, scratch / "published.pt"])
+    if not (scratch / "published.pt").exists():
+        measure([sys.executable, "-c", CHECKPOINT, scratch / "published.pt"])
     choices = {kind: ("--frame-model", kind) for kind in ("vae", "linear")}
     for kind, choice in (choices | {"published": ("--frame-weights", scratch / "published.pt")}).items():
         # The quick preset's networks cost as much to apply as the default's, given as many seeds.

@@ -95,7 +95,7 @@ def test_a_large_run_is_read_once_and_early_and_gives_the_same_values(fresh, fin
 def test_the_bound_on_the_eigenvalues_never_changes_an_answer(seed, steepness, count):
     rows = np.random.default_rng(seed).standard_normal((50, 12)) / np.arange(1, 13) ** steepness
     needed = dimensionality.components(dimensionality.variance_curve(rows.T @ rows))
-    assert dimensionality._needs_more(rows.T @ rows, count) == (needed > count + 1e-6)
+    assert dimensionality._needs_more((rows.T @ rows)[None], count).item() == (needed > count + 1e-4)
 
 
 def test_stopping_early_changes_only_a_large_p_and_shifts_are_circular(monkeypatch):

@@ -1,7 +1,7 @@
 """This module counts the principal components that hold 90% of the variance, and tests the count of a mean."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import batched, pairwise
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ _SIGN_BITS = 10  # Ten free signs give 1,024 patterns, which is about as many as
 # The flips stop once this many have done as well as the real signs. That leaves any p of 0.05 or less as it is.
 _ENOUGH_REACHED = 50
 _PARTICIPANTS_AT_ONCE = 32
+_ROUNDING = 1e-4  # The same signs, summed in another order, give numbers of components that differ by less.
 
 
 class AverageDimensionality(NamedTuple):
@@ -83,18 +84,19 @@ def _shifted_components(panel: Panel, shifts: np.ndarray) -> list[float]:
     return in_threads(count_components, range(len(shifts)))
 
 
-def _needs_more(scatter: np.ndarray, count: float) -> bool:
-    """Tell whether a scatter matrix of size n needs more than `count` components.
+def _needs_more(scatters: np.ndarray, count: float) -> np.ndarray:
+    """Tell for each of a stack of scatter matrices, of size n, whether it needs more than `count` components.
 
-    Its k largest eigenvalues exceed k times their mean by at most √(k (n − k) × their variance). The trace and the sum
-    of squares give that bound, which mostly settles the question without any eigenvalue.
+    A matrix's k largest eigenvalues exceed k times their mean by at most √(k (n − k) × their variance). The trace and
+    the sum of squares give that bound, which often settles the question without any eigenvalue.
     """
-    size, leading = len(scatter), min(math.ceil(count), len(scatter))
-    shares = scatter.astype(float) / (np.trace(scatter) or 1)
-    variance = max(np.square(shares).sum() / size - 1 / size**2, 0)
-    if scatter.any() and leading / size + math.sqrt(leading * (size - leading) * variance) < VARIANCE_SHARE - 1e-4:
-        return True
-    return components(variance_curve(scatter)) > count + 1e-6
+    size, leading = scatters.shape[1], min(math.ceil(count), scatters.shape[1])
+    traces = np.trace(scatters, axis1=1, axis2=2, dtype=float)
+    variances = np.square(scatters, dtype=float).sum(axis=(1, 2)) / np.where(traces, traces, np.nan) ** 2 / size
+    bounds = leading / size + np.sqrt(leading * (size - leading) * (variances - 1 / size**2).clip(min=0))
+    if (bounds < VARIANCE_SHARE - 1e-4).all():
+        return np.ones(len(scatters), bool)
+    return np.array([components(curve) > count + _ROUNDING for curve in variance_curve(scatters)])
 
 
 def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) -> float:
@@ -115,20 +117,21 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
 
     counts = [panel.present[:, stretch].sum(axis=0) for stretch in stretches]
 
-    def flipped_totals(draws: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-        totals = (panel.values.totals(draws[:, number], stretch) for number, stretch in enumerate(stretches))
-        return zip(*totals, strict=True)
-
-    def summed(totals: tuple[np.ndarray, ...]) -> np.ndarray:
+    def scatters(totals: Iterable[np.ndarray]) -> np.ndarray:
         return np.sum(list(map(_scatter, totals, counts, strict=True)), axis=0)
 
-    real, reached = math.nan, list[bool]()
-    for batch in panel.values.batches(signs):
-        draws = flipped_totals(batch)
-        if math.isnan(real):
-            real = components(variance_curve(summed(next(draws))))
-        reached += in_threads(lambda totals, real=real: not _needs_more(summed(totals), real), draws)  # type: ignore[misc]
-        del draws  # Otherwise its last item would keep this batch in memory beside the next.
+    everyone = np.ones((1, participants))
+    real = components(variance_curve(scatters(panel.values.totals(everyone, stretch) for stretch in stretches)[0]))
+
+    def reach_the_real(draws: np.ndarray) -> np.ndarray:
+        totals = (panel.values.totals(draws[:, number], stretch) for number, stretch in enumerate(stretches))
+        # A thread gets three matrices at a time, since numpy keeps the GIL for the eigenvalues of a single one.
+        chunks = zip(*(np.array_split(total, math.ceil(len(total) / 3)) for total in totals), strict=True)
+        return ~np.concatenate(in_threads(lambda chunk: _needs_more(scatters(chunk), real), chunks))
+
+    reached = list[bool]()
+    for batch in panel.values.batches(signs[1:]):
+        reached += reach_the_real(batch).tolist()
         if sum(reached) >= _ENOUGH_REACHED:
             return _ENOUGH_REACHED / (int(np.flatnonzero(reached)[_ENOUGH_REACHED - 1]) + 1)
     return (1 + sum(reached)) / (1 + len(reached))

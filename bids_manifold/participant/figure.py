@@ -25,10 +25,10 @@ from bids_manifold.reports.figures import (
 lazy from bids_manifold.reports.cortex import plot_cortex
 
 CAPTION = (
-    "Left, from the top: head motion where it is known; the cleaned regions, in which stripes across all of them "
-    "suggest motion or breathing, and orange frames are censored; the run's own leading components in the latents, "
-    "with events shaded; and its speed. Right: the path of the windows through the context embedding, from dark to light. "
-    "Below: the run's middle frame and its reconstruction, on one scale."
+    "Left, from the top: head motion where it is known; the cleaned regions, in which stripes across all of them"
+    " suggest motion or breathing, and orange frames are censored; the run's own leading components in the latents,"
+    " with events shaded; and its speed. Right: the path of the windows through the context embedding, from dark to"
+    " light. Below: the run's middle frame and its reconstruction, on one scale."
 )
 _CARPET_COLUMNS = 1500
 _PRINT_DPI = 300

@@ -130,8 +130,8 @@ def _picture(clip: str, rows: pd.DataFrame, tr: float, courses: Mapping[int, np.
 def _section(table: pd.DataFrame, courses: Mapping[str, _Courses], notes: Sequence[str]) -> Section:
     first = table[table["component"] == 1].groupby("trial_type", sort=False)[["r_pattern", "r_dynamics"]].mean()
     findings = [
-        f"In the clip {row.Index}, the first component's pattern correlates at {row.r_pattern:.2f} between viewings, and its "
-        f"time course at {row.r_dynamics:.2f}."
+        f"In the clip {row.Index}, the first component's pattern correlates at {row.r_pattern:.2f} between viewings,"
+        f" and its time course at {row.r_dynamics:.2f}."
         for row in first.itertuples()
     ]
     drawn = first.index[:_CLIPS_DRAWN]
