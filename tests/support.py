@@ -17,10 +17,17 @@ from bids_manifold.settings import Settings
 
 SMALL_STUDY = Study(clip_frames=25, response_size=3)
 GOLDEN = Path(__file__).parent / "golden"
+PLOT = "document.getElementById('explorer-plot')"  # A browser test's script reaches the explorer by this.
 
 
 def run(folder, level, *options):
     return main([str(folder / "in"), str(folder / "out"), level, *map(str, options)])
+
+
+def settled(page):
+    """Wait for the explorer, if the page has one. Its library is unpacked only after the page has loaded."""
+    page.locator("#explorer-plot:not(.js-plotly-plot)").wait_for(state="detached")
+    return page
 
 
 def read(path):

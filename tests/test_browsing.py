@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from support import group, read, run, save, source
+from support import PLOT, group, read, run, save, settled, source
 
 from bids_manifold.cortex.templates import CORTEX_VERTICES
 from bids_manifold.group.steps.clusters.report import embedding_picture
@@ -19,7 +19,6 @@ from bids_manifold.reports.cortex import cortex_figure
 from bids_manifold.reports.thinning import thinned
 
 SITE = "<img src=x onerror=alert(1)>"
-PLOT = "document.getElementById('explorer-plot')"
 POINTS = "#explorer-plot .scatterlayer .point"
 
 
@@ -55,6 +54,12 @@ def page(browser):
 
 def visit(page, folder, name):
     page.goto((folder / "out" / name).as_uri())
+    settled(page)
+
+
+def go_back(page):
+    page.go_back()
+    settled(page)
 
 
 def runs_table(page):
@@ -107,7 +112,7 @@ def test_a_point_leads_to_its_report_and_back_finds_the_explorer_as_it_was(page,
 
     participant = click_a_point(page)
     page.wait_for_url(f"**/{participant}.html")
-    page.go_back()
+    go_back(page)
     assert explorer_state(page) == before
     assert page.text_content("#explorer-point").startswith(participant)
 
@@ -115,7 +120,7 @@ def test_a_point_leads_to_its_report_and_back_finds_the_explorer_as_it_was(page,
     page.fill("#explorer-time", "120")
     before = explorer_state(page)
     visit(page, browsed, "sub-01.html")
-    page.go_back()
+    go_back(page)
     assert explorer_state(page) == before
     assert before[1] == ["PC1", "PC2"]
 
@@ -156,7 +161,7 @@ def test_a_hidden_level_stays_with_its_colouring_and_a_cluster_keeps_its_colour(
 
 def test_a_page_that_is_alone_opens_no_report(page, browsed, tmp_path):
     page.goto(shutil.copy(browsed / "out/group.html", tmp_path / "group.html").as_uri())
-    expect(page.locator("html")).to_have_attribute("data-alone", "true")
+    expect(settled(page).locator("html")).to_have_attribute("data-alone", "true")
     click_a_point(page)
     page.press("#explorer-plot", "Home")
     page.press("#explorer-plot", "Enter")
@@ -181,7 +186,7 @@ def test_the_runs_table_puts_the_worst_first_and_keeps_its_sort_after_back(page,
     order = column(table, "run")
     table.get_by_role("link").first.click()
     page.wait_for_url("**/sub-01.html")
-    page.go_back()
+    go_back(page)
     assert column(table, "run") == order
     expect(table.locator("th[aria-sort=ascending]")).to_have_text("mean FD (mm)")
 

@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from support import group, read, run, save, source
+from support import PLOT, group, read, run, save, settled, source
 
 from bids_manifold.group.report.data import data_section
 from bids_manifold.group.report.flags import with_flags
@@ -15,7 +15,6 @@ from bids_manifold.reports.page import Section, render
 
 LABEL = '</script><script>alert("$x$")'
 CLIP = "<b>$\\x$ & 'é'"
-PLOT = "document.getElementById('explorer-plot')"
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +49,7 @@ def opened(browser, odd, tmp_path):
 
     def open_report(name, in_folder=False):
         page.goto((odd / "out" / name if in_folder else shutil.copy(odd / "out" / name, tmp_path / name)).as_uri())
-        return page
+        return settled(page)
 
     yield open_report
     page.close()
