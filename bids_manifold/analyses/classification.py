@@ -124,18 +124,19 @@ class _CrossValidation:
 
     def __init__(self, design: Design, features: Features) -> None:
         self.design, self.values = design, np.asarray(features.values, np.float64)
-        self.run, self.unit = features.run, design.unit_of_run[features.run]
+        self.unit = design.unit_of_run[features.run]
         self.unit_weights = design.weights
         self.weights = self.unit_weights[self.unit] / np.bincount(self.unit)[self.unit]
-        self.rows, self._firsts, self._deviations = self.values, np.arange(len(self.values)), None
-        row = self._firsts
+        self.rows, self._deviations = self.values, None
+        row = firsts = np.arange(len(self.values))
         if len(self.values) > _SAMPLES_A_FEATURE * self.values.shape[1]:
-            _, self._firsts, row = np.unique(features.run, return_index=True, return_inverse=True)
+            _, firsts, row = np.unique(features.run, return_index=True, return_inverse=True)
             self.rows = _averaging(row, self.weights) @ self.values
             self._deviations = (self.values - self.rows[row]) * np.sqrt(self.weights)[:, None]
             self._scatter = self._deviations.T @ self._deviations
+        self._row_run, self._row_unit = features.run[firsts], self.unit[firsts]
         self.row_weights = np.bincount(row, self.weights)
-        self.averaging = _averaging(self.unit[self._firsts], self.row_weights)
+        self.averaging = _averaging(self._row_unit, self.row_weights)
 
     def whitening(self, rows: np.ndarray, test: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the matrix that whiten the samples of the units outside `test`."""
@@ -143,15 +144,16 @@ class _CrossValidation:
         if self._deviations is not None:
             tested = self._deviations[test[self.unit]]
             within = self._scatter - tested.T @ tested
-        return whitening(rows, self.row_weights * ~test[self.unit[self._firsts]], within)
+        return whitening(rows, self.row_weights * ~test[self._row_unit], within)
 
     def predict(self, test: np.ndarray, labellings: np.ndarray, rows: np.ndarray | None = None) -> _Fold:
         """Fit a discriminant per labelling to the units outside `test`, and score the units in it.
 
         `rows` may stand in for the features' own, as `adjusted` does. No single sample is then predicted.
         """
-        mean, matrix = self.whitening(self.rows if rows is None else rows, test)
-        means = (self.averaging @ (self.rows if rows is None else rows) - mean) @ matrix
+        used = self.rows if rows is None else rows
+        mean, matrix = self.whitening(used, test)
+        means = (self.averaging @ used - mean) @ matrix
         model = fit_discriminant(means[~test], self.unit_weights[~test], labellings[:, ~test], len(self.design.classes))
         samples, slopes = self.values[test[self.unit] & (rows is None)], matrix @ model.slopes[0].T
         predicted = (samples @ slopes - mean @ slopes + model.intercepts[0].T).argmax(axis=1)
@@ -159,8 +161,8 @@ class _CrossValidation:
 
     def adjusted(self, nuisance: np.ndarray, fitted: np.ndarray) -> np.ndarray:
         """Return the rows less a regression on runs × regressors, which is fitted to the units marked in `fitted`."""
-        weights = self.row_weights * fitted[self.unit[self._firsts]]
-        return residuals(self.rows, nuisance[self.run[self._firsts]], weights)
+        weights = self.row_weights * fitted[self._row_unit]
+        return residuals(self.rows, nuisance[self._row_run], weights)
 
     def balanced_accuracy(self, folds: Sequence[_Fold]) -> float:
         """Return the share of a class's test samples that were predicted correctly, averaged over the classes."""

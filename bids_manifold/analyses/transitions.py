@@ -1,7 +1,7 @@
 """This module tests whether the speed changes around the onsets of breaks and of events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -54,6 +54,19 @@ def locked(series: np.ndarray, tr: float, onsets: ArrayLike, lags: np.ndarray) -
     padded = np.concatenate([series, [np.nan]], dtype=float)
     before, after = (padded[edge(positions).clip(-1, len(series)).astype(int)] for edge in (np.floor, np.ceil))
     return before + (after - before) * (positions % 1)
+
+
+def group_speed_z(means: Iterable[tuple[np.ndarray, float, Sequence[float]]], lags: np.ndarray) -> np.ndarray | float:
+    """Return the mean trajectories' z-scored speed at every lag, averaged over their onsets, or NaN if there are none.
+
+    Each mean is given as its speed, its TR and its onsets.
+    """
+    epochs = [
+        locked((speed - np.nanmean(speed)) / (np.nanstd(speed) or np.nan), tr, onsets, lags)
+        for speed, tr, onsets in means
+        if onsets and (~np.isnan(speed)).sum() > 1
+    ]
+    return mean_of_present(np.concatenate(epochs)) if epochs else np.nan
 
 
 def changes(epochs: np.ndarray) -> np.ndarray:

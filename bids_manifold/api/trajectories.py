@@ -405,13 +405,12 @@ class Trajectories:
         --------
         >>> changes = movie.transitions([90, 160], seconds=10)
         """
-        times, lags, speed = self._times(onsets), transitions.lags_until(seconds), pd.Series(self._mean.even_speed)
+        times, lags = self._times(onsets), transitions.lags_until(seconds)
         runs = [
             transitions.EventRun(str(number), track.speed, self.tr, times, self._seconds)
             for number, track in enumerate(self._tracks)
         ]
-        z = ((speed - speed.mean()) / speed.std(ddof=0)).to_numpy()
-        group_z = pd.DataFrame(transitions.locked(z, self.tr, times, lags)).mean()
+        group_z = transitions.group_speed_z([(self._mean.even_speed, self.tr, times)], lags)
         return transitions.responses(runs, lags, self._rng()).assign(group_speed_z=group_z)
 
     def map(self) -> np.ndarray:

@@ -160,10 +160,8 @@ def _publish(runner: Runner, outcomes: Mapping[str, Outcome], dataset: Dataset, 
         write_standing(scratch, cohort, quality, excluded)
         for output in outputs:
             write_output(scratch, output, cohort.sidecar("frames", runner.settings_of(*STEPS)))
-        for name, content in figures.items():
+        for name, content in (figures | manuscript.files()).items():
             write_file(scratch / name, content)
-        for name, text in manuscript.files().items():
-            write_file(scratch / name, text)
         # Those of this command come last, so that they prevail over any that no longer fit them.
         latest_last = sorted(outcomes, key=runner.outcomes.__contains__)
         if parts := [part for name in latest_last if (part := outcomes[name].fitted())]:

@@ -42,10 +42,15 @@ def in_words(names: Iterable[str], conjunction: str = "and") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def nuisance_in_words(columns: Iterable[str] | str, conjunction: str = "and") -> str:
-    """Name the nuisance for a sentence. A string is a cell of a table, which has commas between the columns."""
-    names = columns.split(", ") if isinstance(columns, str) else columns
-    return in_words((_NUISANCE_NAMES.get(name, name) for name in names), conjunction)
+def nuisance_columns(cells: Iterable[str]) -> list[str]:
+    """Return the columns that these cells of a table name, each once. A cell has commas between its columns."""
+    return list(dict.fromkeys(name for cell in cells for name in cell.split(", ")))
+
+
+def nuisance_in_words(columns: Iterable[str] | str) -> str:
+    """Name the nuisance for a sentence. A string is a cell of a table."""
+    names = nuisance_columns([columns]) if isinstance(columns, str) else columns
+    return in_words(_NUISANCE_NAMES.get(name, name) for name in names)
 
 
 def share_of(found: int, total: int, noun: str, plural: str = "") -> str:

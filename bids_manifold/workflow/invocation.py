@@ -115,9 +115,8 @@ def _first_run_read(
     """
     if not description or available_cores() < 2 or any(map(is_short, dataset.runs)):
         return nullcontext()
-    if not (
-        run := next((run for run in dataset.runs if not RunOutputs(output, run.entities).record_file.exists()), None)
-    ):
+    new_runs = (run for run in dataset.runs if not RunOutputs(output, run.entities).record_file.exists())
+    if not (run := next(new_runs, None)):
         return nullcontext()
     of_run = replace(settings, dummy_scans=dummy_scans[run.name])
     return reading_early(run, dataset.input.atlas, of_run, description.space)

@@ -96,7 +96,8 @@ def annotations(
 
     table, pictures = with_q(pd.concat(tables, ignore_index=True)), list[Picture]()
     by_stimulus = list(table.groupby("stimulus", sort=False))
-    for name, rows in sorted(by_stimulus, key=lambda pair: pair[1]["p"].min())[:_MOST_DRAWN]:
+    by_p = sorted(by_stimulus, key=lambda pair: pair[1]["p"].min())[:_MOST_DRAWN]
+    for name, rows in by_p:
         pictures.append(annotations_picture(name, rows))
         reliable = rows[(rows["outcome"] == "trajectory") & (rows["q"] <= ALPHA)].nlargest(_MOST_DRAWN, "r")[
             "annotation"
@@ -105,7 +106,6 @@ def annotations(
         drawn = {f"{number}. {shortened(each, 18)}": maps[name][each] for number, each in enumerate(reliable, 1)}
         pictures += brain.pictures(drawn, caption) if drawn else []
     results = [" ".join(_sentences(name, rows, 5)) for name, rows in by_stimulus]
-    by_p = sorted(by_stimulus, key=lambda pair: pair[1]["p"].min())[:_MOST_DRAWN]
     findings = [Finding(DRIVERS, text) for name, rows in by_p for text in _sentences(name, rows, 1)]
     text = "A film's features go together, so an annotation may stand for another that was not measured."
     section = Section([*results, text, *notes], (), pictures, folded_tables={"All the tests": table}, findings=findings)

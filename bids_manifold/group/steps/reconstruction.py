@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from bids_manifold.analyses.inference import FEWEST_TESTED, Test, t_test
 from bids_manifold.analyses.reconstruction import between_conditions
 from bids_manifold.analyses.tables import tests_table
+from bids_manifold.cortex.smoothing import FWHM_MM
 from bids_manifold.derivatives.columns import R2_COLUMNS, R2_MODELS, UNSMOOTHED
 from bids_manifold.group.cohort import Cohort, Exclusions, Member
 from bids_manifold.group.cohort.members import task_level
@@ -33,7 +34,7 @@ RECONSTRUCTION = Table(
         "model": "vae or linear, whichever the frame encoder is; pca or ica of the same size, from the same frames; or "
         "null, decoded draws from the prior.",
         "r2": "Mean over participants of the squared spatial correlation between a frame and its reconstruction. "
-        "On a surface the frame is first smoothed to 6 mm FWHM.",
+        f"On a surface the frame is first smoothed to {FWHM_MM:g} mm FWHM.",
         "r2_sd": "Its SD over participants.",
         "p_vs_vae": f"Two-sided p of a paired t-test of r2 against vae; n/a below {FEWEST_TESTED} participants.",
         "p_vs_linear": "The same against linear. For regions that is PCA itself, so pca and ica are not tested.",
@@ -96,7 +97,7 @@ def reconstruction(cohort: Cohort, exclusions: Exclusions) -> Result:
     )
     tests = tests_table(against_encoder, between)
     section = _section(table, tests, is_pca, is_surface)
-    frame = "a frame, smoothed to 6 mm FWHM," if is_surface else "a frame"
+    frame = f"a frame, smoothed to {FWHM_MM:g} mm FWHM," if is_surface else "a frame"
     methods = (
         f"Reconstruction was the squared spatial correlation between {frame} and its decoded latents, in participants "
         "whom the frame encoder was not trained on."

@@ -15,7 +15,7 @@ from bids_manifold.console import tracked
 from bids_manifold.group.cohort import Stimulus, Viewers, families
 from bids_manifold.group.step import Finding, Output, Result, Section, Table, UnsupportedAnalysisError, noting, step
 from bids_manifold.reports.figures import COLOURS, GREY, gallery, pictured, robust_limit, shortened
-from bids_manifold.reports.findings import RELATIVES, about, in_words, nuisance_in_words
+from bids_manifold.reports.findings import RELATIVES, about, in_words, nuisance_columns, nuisance_in_words
 from bids_manifold.reports.page import ALPHA, p_text
 
 _MOST_DRAWN = 6
@@ -126,7 +126,7 @@ def _methods(table: pd.DataFrame) -> Iterator[str]:
         )
     if "family" in models:
         yield f"Relatives were compared with strangers, beyond the nuisance, in {PERMUTATIONS:,} permutations."
-    if columns := dict.fromkeys(", ".join(table["adjusted_for"].dropna()).split(", ")).keys() - {""}:
+    if columns := nuisance_columns(table["adjusted_for"].dropna()):
         yield f"That nuisance was {nuisance_in_words(sorted(columns))}."
 
 

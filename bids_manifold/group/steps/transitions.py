@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from bids_manifold.analyses import transitions as locking
 from bids_manifold.analyses.alignment import Viewing
-from bids_manifold.analyses.inference import mean_of_present
 from bids_manifold.analyses.trajectories import MARGIN_SECONDS
 from bids_manifold.analyses.transitions import SECONDS_BEFORE
 from bids_manifold.group.cohort import Stimuli, families
@@ -58,14 +57,10 @@ def _responses(stimuli: Stimuli, family_of: Mapping[str, str], kind: str, second
     ]
     if not runs:
         return pd.DataFrame()
-    lags, group_z = locking.lags_until(seconds), []
-    for stimulus in stimuli.averaged:
-        speed = stimulus.mean.even_speed
-        if (onsets := _onsets(kind, stimulus.events, stimulus.viewings)) and (~np.isnan(speed)).sum() > 1:
-            z = (speed - np.nanmean(speed)) / (np.nanstd(speed) or np.nan)
-            group_z.append(locking.locked(z, stimulus.tr, onsets, lags))
+    lags = locking.lags_until(seconds)
+    means = [(each.mean.even_speed, each.tr, _onsets(kind, each.events, each.viewings)) for each in stimuli.averaged]
     table = locking.responses(runs, lags, np.random.default_rng(seed))
-    table.insert(table.shape[1] - 1, "group_speed_z", mean_of_present(np.concatenate(group_z)) if group_z else np.nan)
+    table.insert(table.shape[1] - 1, "group_speed_z", locking.group_speed_z(means, lags))
     return table
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from bids_manifold.console import counted
 from bids_manifold.group.step import Finding, Section
 from bids_manifold.reports.figures import panels, pictured, shortened
-from bids_manifold.reports.findings import about, clearest, in_words, nuisance_in_words, share_of
+from bids_manifold.reports.findings import about, clearest, in_words, nuisance_columns, nuisance_in_words, share_of
 from bids_manifold.reports.page import ALPHA, p_text
 from bids_manifold.reports.result_figures import plot_effects
 
@@ -36,7 +36,7 @@ def listed(measures: Iterable[str], conjunction: str = "or") -> str:
 
 def adjustment(rows: pd.DataFrame) -> str:
     """List all that any of these rows was adjusted for."""
-    return nuisance_in_words(dict.fromkeys(", ".join(rows["adjusted_for"].dropna()).split(", ")))
+    return nuisance_in_words(nuisance_columns(rows["adjusted_for"].dropna()))
 
 
 def _name(row: pd.Series) -> str:
