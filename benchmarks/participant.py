@@ -35,6 +35,7 @@ def simulated(folder: Path, frames: int) -> Path:
 
 
 def compare(root: Path | None, repeats: int, long: bool, scratch: Path) -> None:
+    scratch.mkdir(parents=True, exist_ok=True)
     root = root or simulated(scratch / "input", 1200)
     (run,), models = root.rglob("*.dtseries.nii"), {}
     if not (scratch / "published.pt").exists():
