@@ -139,11 +139,14 @@ def test_the_baselines_reconstruct_as_scikit_learns_do(frames, features):
     assert decoded["ica"].numpy() == pytest.approx(expected, abs=0.02)
 
 
-def test_the_fast_encoder_is_as_exact_as_the_layers():
+@pytest.mark.parametrize("count", [1, 27])
+def test_the_fast_encoder_and_decoder_are_as_exact_as_the_layers(count):
     with seeded(0):
-        network, frames = ConvolutionalVAE(500, 8).with_kaiming_weights(), torch.randn(27, 500)
+        network, frames = ConvolutionalVAE(500, 8).with_kaiming_weights(), torch.randn(count, 500)
         network.pixel_source.random_(500)
+        network.vertex_pixel.random_(network.mask.numel())
         for name, parameter in network.named_parameters():
             parameter.data += 0.1 * torch.randn_like(parameter) * name.endswith("bias")
-    fast, layers = network.means(frames), network.encode(frames)[0]
-    assert (fast - layers).abs().max() < 1e-5 * layers.abs().max()
+    latents = network.encode(frames)[0].detach()
+    for fast, layers in (network.means(frames), latents), (network.reconstructions(latents), network.decode(latents)):
+        assert (fast - layers).abs().max() < 1e-5 * layers.abs().max()

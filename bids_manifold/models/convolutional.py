@@ -1,6 +1,6 @@
 """This is the convolutional β-VAE of Kim et al. (2021), which sees a frame as two 192 × 192 images."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, Self
 
@@ -15,8 +15,7 @@ from bids_manifold.models.winograd import WinogradLayer
 SIZE = 192
 CHANNELS = (64, 128, 128, 256, 256)
 BOTTLENECK = (256, 6, 6)
-_FAST_BATCH = 4
-_FRAMES_PER_TASK = 6 * _FAST_BATCH
+_MIDDLE_SIZES = (48, 24, 12, 6)
 
 
 def _wrap(images: Tensor, rows: int) -> Tensor:
@@ -28,6 +27,23 @@ def _wrap(images: Tensor, rows: int) -> Tensor:
 def _both(left: nn.Module, right: nn.Module) -> tuple[Tensor, ...]:
     """Return the weight and bias of one grouped convolution that does the work of both hemispheres' layers."""
     return tuple(torch.cat([left.get_parameter(name), right.get_parameter(name)]) for name in ("weight", "bias"))
+
+
+def _in_parts(function: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
+    return torch.cat([function(part) for part in rows.split(size)])
+
+
+def _on_each_core(function: Callable[[Tensor], Tensor], rows: Tensor, width: int) -> Tensor:
+    """Apply `function`, which gives rows of this `width`, to 16 rows at a time."""
+    results = rows.new_empty((len(rows), width))
+
+    @torch.inference_mode()
+    def work(starts: Iterator[int]) -> None:
+        for start in starts:
+            results[start : start + 16] = function(rows[start : start + 16])
+
+    on_each_core(work, range(0, len(rows), 16))
+    return results
 
 
 class ConvolutionalVAE(FrameVAE):
@@ -87,6 +103,7 @@ class ConvolutionalVAE(FrameVAE):
         """Return the means that `encode` gives. On a CPU, every core takes whole batches, in fewer multiplications.
 
         The first layer runs twice as fast on four channels of half the size, and the others use Winograd's algorithm.
+        The smaller a layer's images, the more frames it takes at once, so that its products are large but stay cached.
         """
         if frames.device.type != "cpu":
             return super().means(frames)
@@ -94,42 +111,61 @@ class ConvolutionalVAE(FrameVAE):
         sources = functional.pixel_unshuffle(sources, 2).permute(1, 2, 0).flatten()
         weight, bias = _both(self.ConvL, self.ConvR)
         weight = functional.pixel_unshuffle(weight, 2).contiguous(memory_format=torch.channels_last)
-        layout, layers = torch.arange(_FAST_BATCH * SIZE**2 // 4).view(_FAST_BATCH, SIZE // 2, -1), []
-        for layer in self.EncConvs:
-            layers.append(WinogradLayer(layer, layout))  # type: ignore[arg-type]
-            layout = layers[-1].output_layout
-        results, padding, sources = frames.new_empty((len(frames), self.latent_size)), sources < 0, sources.clamp(min=0)
+        second, third, fourth, fifth = map(WinogradLayer, self.EncConvs, _MIDDLE_SIZES, strict=True)
+        padding, sources = sources < 0, sources.clamp(min=0)
+
+        def of_one(frame: Tensor) -> Tensor:
+            image = frame[0].index_select(0, sources).masked_fill_(padding, 0).view(1, SIZE // 2 + 3, -1, 8)
+            return second(functional.conv2d(image.permute(0, 3, 1, 2), weight, bias, groups=2).relu_())
+
+        def of_four(batch: Tensor) -> Tensor:
+            return third(_in_parts(of_one, batch, 1))
+
+        def of_sixteen(batch: Tensor) -> Tensor:
+            return fifth(fourth(_in_parts(of_four, batch, 4))).flatten(1)
+
         mean_weight, mean_bias = self.fc1.weight[: self.latent_size], self.fc1.bias[: self.latent_size]
+        return functional.linear(_on_each_core(of_sixteen, frames, self.fc1.in_features), mean_weight, mean_bias)
 
-        @torch.inference_mode()
-        def work(starts: Iterator[int]) -> None:
-            buffers, flat = torch.empty(2, layers[0].buffer_size), torch.empty(_FRAMES_PER_TASK, self.fc1.in_features)
-            for start in starts:
-                count = len(chunk := frames[start : start + _FRAMES_PER_TASK])
-                for first in range(0, count, _FAST_BATCH):
-                    batch = chunk[torch.arange(first, first + _FAST_BATCH) % count].index_select(1, sources)
-                    images = batch.masked_fill_(padding, 0).view(_FAST_BATCH, SIZE // 2 + 3, -1, 8).permute(0, 3, 1, 2)
-                    pixels = functional.conv2d(images, weight, bias, groups=2).relu_().permute(0, 2, 3, 1).flatten(0, 2)
-                    for layer in layers:
-                        pixels = layer(pixels, *buffers)
-                    flat[first : first + _FAST_BATCH] = pixels[layout].permute(0, 3, 1, 2).flatten(1)
-                results[start : start + count] = functional.linear(flat[:count], mean_weight, mean_bias)
+    def _bottleneck_of(self, latents: Tensor) -> Tensor:
+        return self.fc2(latents).relu().view(-1, *BOTTLENECK)
 
-        on_each_core(work, range(0, len(frames), _FRAMES_PER_TASK))
-        return results
-
-    def decoded_images(self, latents: Tensor) -> Tensor:
-        hidden = self.fc2(latents).relu().view(-1, *BOTTLENECK)
-        for layer in self.DecConvs:
-            hidden = layer(_wrap(hidden, 1)).relu_()
+    def _last_layer(self, hidden: Tensor) -> Tensor:
         weight, bias = _both(self.tConvL, self.tConvR)
         # With one channel out, a transposed convolution is slow. An ordinary one gives each 2 × 2 block of its pixels.
         taps = functional.pixel_unshuffle(weight, 2).unflatten(0, (2, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
         blocks = functional.conv2d(_wrap(hidden, 2), taps, bias.repeat_interleave(4), padding=(0, 2), groups=2)
         return functional.pixel_shuffle(blocks, 2)[:, :, 1:-1, 1:-1]
 
+    def _vertices(self, images: Tensor) -> Tensor:
+        return images.flatten(1).index_select(1, self.vertex_pixel)
+
+    def decoded_images(self, latents: Tensor) -> Tensor:
+        hidden = self._bottleneck_of(latents)
+        for layer in self.DecConvs:
+            hidden = layer(_wrap(hidden, 1)).relu_()
+        return self._last_layer(hidden)
+
     def decode(self, latents: Tensor) -> Tensor:
-        return self.decoded_images(latents).flatten(1).index_select(1, self.vertex_pixel)
+        return self._vertices(self.decoded_images(latents))
+
+    @torch.inference_mode()
+    def reconstructions(self, latents: Tensor) -> Tensor:
+        """Return what `decode` gives. On a CPU, it goes the way of `means` in reverse."""
+        if latents.device.type != "cpu":
+            return super().reconstructions(latents)
+        first, second, third, fourth = map(WinogradLayer, self.DecConvs, _MIDDLE_SIZES[::-1], strict=True)
+
+        def of_one(hidden: Tensor) -> Tensor:
+            return self._vertices(self._last_layer(fourth(hidden)))
+
+        def of_four(hidden: Tensor) -> Tensor:
+            return _in_parts(of_one, third(hidden), 1)
+
+        def of_sixteen(hidden: Tensor) -> Tensor:
+            return _in_parts(of_four, second(first(hidden)), 4)
+
+        return _on_each_core(of_sixteen, self._bottleneck_of(latents), len(self.vertex_pixel))
 
     def squared_error(self, latents: Tensor, frames: Tensor) -> Tensor:
         error = (self.decoded_images(latents) - self.images(frames)) * self.mask
