@@ -1,6 +1,6 @@
 """This module detrends, band-pass filters, regresses confounds and z-scores.
 
-All but the z-score is linear in time, so it is done once to an identity matrix, which then multiplies the data.
+Detrending and filtering are linear, so they are done once to an identity matrix, which then multiplies the data.
 """
 
 from functools import lru_cache
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from scipy import linalg
 
+from bids_manifold.blockwise import BlockwiseMatrix
 from bids_manifold.errors import DataError
 from bids_manifold.filtering import detrend_and_filter
 from bids_manifold.series import varying
@@ -18,10 +19,9 @@ from bids_manifold.workers import in_threads
 MIN_FRAMES = 10
 # The matrix costs frames² for each feature, so for a longer run it is cheaper to filter the data itself.
 LONGEST_MATRIX = 3000
-_FEATURES_PER_BLOCK = 1024
+_FEATURES_PER_BLOCK = 512
 # Factoring the matrix pays only with this many features a frame, as on a surface.
 _FEATURES_TO_FACTOR = 20
-_LEAST_GAIN = 2e-5
 
 
 @lru_cache(maxsize=4)
@@ -31,15 +31,8 @@ def _filter_matrix(kept: bytes, tr: float, band: tuple[float, float]) -> np.ndar
 
 
 @lru_cache(maxsize=2)
-def _thin_factors(kept: bytes, tr: float, band: tuple[float, float]) -> tuple[np.ndarray, ...]:
-    """Return the filter's matrix as a product of two thin ones, or alone if they would take as long to apply.
-
-    A narrow band lets few patterns in time through. Those with a gain below `_LEAST_GAIN` are dropped.
-    """
-    matrix = _filter_matrix(kept, tr, band)
-    squared_gains, patterns = np.linalg.eigh(matrix @ matrix.T)
-    passed = patterns[:, squared_gains > _LEAST_GAIN**2]
-    return (passed, passed.T @ matrix) if 2 * passed.shape[1] < len(matrix) else (matrix,)
+def _blockwise_matrix(kept: bytes, tr: float, band: tuple[float, float]) -> BlockwiseMatrix:
+    return BlockwiseMatrix(_filter_matrix(kept, tr, band))
 
 
 def freedom_per_frame(tr: float, band: tuple[float, float]) -> float:
@@ -89,14 +82,11 @@ def clean(
         single = values.astype(np.float32, copy=False)
         return single if on_cpu else torch.as_tensor(single, device=device)
 
-    def regress(filtered: np.ndarray) -> Any:
-        return placed(filtered - basis @ (basis.T @ filtered))
-
-    factors = []
+    matrix: Any = None
     if len(kept) <= LONGEST_MATRIX:
         design, is_wide = (kept.tobytes(), tr, band), series.shape[1] > _FEATURES_TO_FACTOR * frames
-        outer, *inner = _thin_factors(*design) if is_wide else [_filter_matrix(*design)]
-        factors = [*map(placed, inner), regress(outer)]
+        matrix = _blockwise_matrix(*design) if is_wide and on_cpu else placed(_filter_matrix(*design))
+    basis = placed(basis)
     shape = frames, series.shape[1]
     cleaned: Any = np.empty(shape, np.float32) if on_cpu else torch.empty(shape, device=device)
 
@@ -107,9 +97,8 @@ def clean(
         # Scanner units have a large mean, which would cost float32 its precision.
         block = block - np.where(empty, 0, block[0])
         block[:, empty] = 0
-        result = placed(block) if factors else regress(detrend_and_filter(block, kept, tr, band))
-        for factor in factors:
-            result = factor @ result
+        result = placed(detrend_and_filter(block, kept, tr, band)) if matrix is None else matrix @ placed(block)
+        result -= basis @ (basis.T @ result)
         if z_score:
             deviation = ((result * result).sum(0) / (frames - 1)) ** 0.5
             result /= deviation + (deviation == 0)

@@ -1,7 +1,11 @@
 """This module detrends and band-pass filters series that have gaps."""
 
 import numpy as np
-from scipy import signal
+
+from bids_manifold.deferring import deferring
+
+with deferring("scipy.signal", "scipy.stats", "scipy.optimize", "scipy.interpolate", "scipy.spatial"):
+    import scipy.signal
 
 TREND_DEGREE = 3
 FILTER_ORDER = 5
@@ -26,10 +30,10 @@ def detrend_and_filter(values: np.ndarray, kept: np.ndarray, tr: float, band: tu
     if not (low or high):
         return values
     edges, kind = (band, "bandpass") if low and high else (low, "highpass") if low else (high, "lowpass")
-    sections = signal.butter(FILTER_ORDER, edges, kind, output="sos", fs=1 / tr)
+    sections = scipy.signal.butter(FILTER_ORDER, edges, kind, output="sos", fs=1 / tr)
 
     position = np.interp(np.arange(times[0], times[-1] + 1), times, np.arange(len(times)))
     before, share = position.astype(int), (position % 1)[:, None]
     bridged = values[before] * (1 - share) + values[np.ceil(position).astype(int)] * share
     padding = None if len(bridged) > 3 * (2 * len(sections) + 1) else len(bridged) - 1
-    return signal.sosfiltfilt(sections, bridged, axis=0, padtype="even", padlen=padding)[times - times[0]]
+    return scipy.signal.sosfiltfilt(sections, bridged, axis=0, padtype="even", padlen=padding)[times - times[0]]

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+
+from bids_manifold.deferring import deferring
+
+with deferring("scipy.interpolate", "scipy.optimize", "scipy.spatial"):
+    from scipy.interpolate import make_interp_spline
 
 SAMPLE_SECONDS = 2.0
 MAX_CENSORED_SHARE = 0.2

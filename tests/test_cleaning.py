@@ -5,8 +5,10 @@ from hypothesis import strategies as st
 from nilearn import signal
 
 from bids_manifold import cleaning
+from bids_manifold.blockwise import BlockwiseMatrix
 from bids_manifold.cleaning import clean
 from bids_manifold.errors import DataError
+from bids_manifold.filtering import detrend_and_filter
 from bids_manifold.windows import cut_windows
 
 BAND = (0.01, 0.1)
@@ -97,10 +99,22 @@ def test_a_window_with_over_a_fifth_censored_is_skipped():
 
 
 @pytest.mark.parametrize("censored", [[], [0, 50, 51, 200]])
-def test_thin_factors_clean_a_wide_run_as_the_whole_matrix_does_even_under_a_strong_drift(censored):
+def test_a_wide_run_is_cleaned_as_a_narrow_one_is_even_under_a_strong_drift(censored):
     rng, kept = np.random.default_rng(0), ~np.isin(np.arange(400), censored)
     series = rng.standard_normal((400, 8100)) + 100 * np.linspace(0, 1, 400)[:, None] ** 2
     confounds = rng.standard_normal((400, 3))
     wide, narrow = (clean(values, 0.5, kept, (0.01, 0.1), confounds) for values in (series, series[:, :50]))
-    assert len(cleaning._thin_factors(kept.tobytes(), 0.5, (0.01, 0.1))) == 2
     assert wide[:, :50].numpy() == pytest.approx(narrow.numpy(), abs=2e-4)
+
+
+@given(
+    st.integers(10, 400),
+    st.floats(0.3, 6),
+    st.sampled_from([(0.01, 0.1), (0, 0.08), (0.008, 9), (0, 9)]),
+    st.floats(0, 0.4),
+)
+def test_the_filters_matrix_is_the_same_in_blocks(frames, tr, band, censored):
+    kept = np.random.default_rng(frames).random(frames) >= censored
+    kept[:10] = True
+    matrix = detrend_and_filter(identity := np.eye(kept.sum()), kept, tr, band)
+    assert np.abs(BlockwiseMatrix(matrix) @ identity.astype("f4") - matrix).max() < 1e-6

@@ -11,6 +11,16 @@ from bids_manifold.options import flag
 from bids_manifold.settings import OPTIONS
 
 
+def test_encoding_loads_no_library_that_it_does_not_use(fresh, finished):
+    code = (
+        "import sys; from bids_manifold.cli import main; status = main(sys.argv[1:]); "
+        "print(status, sys.get_lazy_imports(), {'bids', 'scipy.stats', 'scipy.optimize', 'sklearn'} & set(sys.modules))"
+    )
+    arguments = fresh / "in", fresh / "out", "participant", "--model", finished / "out/model", "--nprocs", "1"
+    command = [sys.executable, "-c", code, *arguments, "--participant-label", "01"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "0 normal set()\n"
+
+
 def test_help_lists_every_setting_without_importing_the_heavy_libraries():
     code = (
         "import sys; from bids_manifold.cli import main; main(['--help']); print({'numpy', 'torch'} & set(sys.modules))"

@@ -12,12 +12,19 @@ from support import read, run
 
 from bids_manifold import __version__
 from bids_manifold.boutiques import descriptor
+from bids_manifold.inputs.entities import bids_entities
 
 ROOT = Path(__file__).parents[1]
 
 
 def test_the_boutiques_descriptor_is_current():
     assert json.loads((ROOT / "containers/boutiques.json").read_text()) == descriptor()
+
+
+def test_the_entities_are_those_of_pybids_in_its_order():
+    names = [name for config in ("bids", "derivatives") for name in bids.layout.Config.load(config).entities]
+    assert list(bids_entities()) == [name for name in dict.fromkeys(names) if name in bids_entities()]
+    assert set(names) - set(bids_entities()) <= {"datatype", "extension", "fmap", "scans", "suffix"}
 
 
 def test_the_lock_satisfies_every_dependency():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+lazy from scipy import stats
 
 FLIPS = 999
 FEWEST_TESTED = 3

@@ -1,11 +1,11 @@
 """This module takes BIDS file names apart and puts them together, and knows what each entity says about a run."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
-
-lazy from bids.layout import Config
 
 # These tell acquisitions apart.
 ACQUISITION = ("sub", "ses", "task", "acq", "ce", "dir", "run", "chunk")
@@ -24,10 +24,12 @@ Acquisition = frozenset[tuple[str, str]]
 def bids_entities() -> dict[str, str]:
     """Map pybids' name for each entity to its key in file names, in BIDS's order.
 
-    pybids is imported here since that takes a fifth of a second, which commands that name no run need not wait for.
+    This reads pybids' files, since importing it would load a database library and take a third of a second.
     """
-    entities = (entity for name in ("bids", "derivatives") for entity in Config.load(name).entities.values())
-    return {entity.name: key[1] for entity in entities if (key := re.search(r"([a-z]+)-\(", entity.pattern))}
+    folder = Path(str(distribution("pybids").locate_file("bids/layout/config")))
+    configs = (json.loads((folder / f"{name}.json").read_bytes()) for name in ("bids", "derivatives"))
+    entities = (entity for config in configs for entity in config["entities"])
+    return {entity["name"]: key[1] for entity in entities if (key := re.search(r"([a-z]+)-\(", entity["pattern"]))}
 
 
 def split_name(name: str) -> tuple[dict[str, str], str]:

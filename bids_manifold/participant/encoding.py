@@ -18,7 +18,7 @@ from bids_manifold.console import log
 from bids_manifold.derivatives.columns import R2_COLUMNS
 from bids_manifold.derivatives.dataset import participant_report
 from bids_manifold.derivatives.fingerprints import Fingerprint, fingerprint
-from bids_manifold.derivatives.runs import Quality, Record, RunOutputs, RunResults, recorded_settings
+from bids_manifold.derivatives.runs import Quality, Record, RunOutputs, RunResults, Scale, recorded_settings
 from bids_manifold.errors import DataError
 from bids_manifold.files import remove_file
 from bids_manifold.inputs.discovery import Dataset
@@ -28,14 +28,14 @@ from bids_manifold.inputs.run import Run
 from bids_manifold.inputs.sidecars import start_time
 from bids_manifold.models.context.base import ContextModel
 from bids_manifold.models.store import Model
-from bids_manifold.participant.figure import RunView, Trajectory, run_figure
 from bids_manifold.preparation.loading import LoadedRun, encoded_frames, load_run, window_rows, with_censored_rows
-from bids_manifold.reports.figures import plane
 from bids_manifold.series import is_same_sketch, sketch
 from bids_manifold.settings import ModelSettings
 from bids_manifold.training.reconstruction import Reconstructor
 from bids_manifold.training.sampling import ROLES
 from bids_manifold.windows import cut_windows
+lazy from bids_manifold.participant.figure import RunView, Trajectory, run_figure
+lazy from bids_manifold.reports.figures import plane
 
 
 class Task(NamedTuple):
@@ -48,15 +48,21 @@ class Task(NamedTuple):
 
 
 class Read(NamedTuple):
-    """This holds a run that has been read, with the fingerprints of its files."""
+    """This holds a run that has been read and cleaned, with the fingerprints of its files.
+
+    `loaded` no longer has the vertices, and `frames` is None if the frames stage is not wanted.
+    """
 
     sources: dict[str, Fingerprint]
     loaded: LoadedRun
+    regions: np.ndarray
+    frames: Tensor | None
+    scale: Scale
 
 
 @dataclass
 class Encoder:
-    """An encoder applies one model to a dataset's runs. `read` loads a run, and `process` does the rest."""
+    """An encoder applies one model to a dataset's runs. `read` loads and cleans a run, and `process` does the rest."""
 
     dataset: Dataset
     output: Path
@@ -75,7 +81,8 @@ class Encoder:
         return {name: self.model.network("context", self.device, name) for name in fits}
 
     def prepare(self) -> None:
-        """Load the networks, for workers to share."""
+        """Load the networks and matplotlib, for workers to share or while the first run is read."""
+        _ = run_figure
         for stage in self.settings.stages:
             _ = self.reconstructor if stage == "frames" else self.context_networks
 
@@ -151,24 +158,26 @@ class Encoder:
         return Trajectory(latents, speed, example, self.model.description.space.kind == "surface"), means
 
     def read(self, task: Task) -> Read:
-        """Load the run, while another thread hashes its files."""
+        """Load and clean the run, while another thread hashes its files."""
         log.debug("%s: %s", task.run.name, " and ".join(task.due))
         paths = task.run.named_sources(self.dataset.root)
         with ThreadPoolExecutor(1) as hasher:
             fingerprints = hasher.map(fingerprint, paths.values())
             loaded = self._load(task.run)
-            return Read(dict(zip(paths, fingerprints, strict=True)), loaded)
+            regions, scale = loaded.regions(), loaded.scale()
+            frames = loaded.frames() if "frames" in (*task.due, *task.done) else None
+            loaded = replace(loaded, recording=replace(loaded.recording, cortex=None))
+            return Read(dict(zip(paths, fingerprints, strict=True)), loaded, regions, frames, scale)
 
     def process(self, task: Task, read: Read) -> None:
         """Compute the stages that are due, and write the run's outputs. No file is touched until all is computed."""
-        description, (run, due, done, _), (sources, loaded) = self.model.description, task, read
-        outputs, regions, roles = RunOutputs(self.output, run.entities), loaded.regions(), self._roles(run)
-        quality, scale = self._quality(task, loaded, next(iter(roles.values()))), loaded.scale()
+        (run, due, done, _), (sources, loaded, regions, frames, scale) = task, read
+        description, outputs, roles = self.model.description, RunOutputs(self.output, run.entities), self._roles(run)
+        quality = self._quality(task, loaded, next(iter(roles.values())))
         model_ids = {name: model_id for name, model_id in description.model_ids.items() if name in due or name in done}
 
         trajectory, onsets, contexts, embeddings = None, np.empty(0), {}, None
-        if "frames" in model_ids:
-            frames = loaded.frames()
+        if frames is not None:
             trajectory, means = self._trajectory(
                 loaded, frames, outputs.read("latent")[1] if "frames" in done else None
             )
@@ -190,7 +199,7 @@ class Encoder:
         view = RunView(loaded.tr, regions, displacement, events, trajectory, onsets, path)
         with ThreadPoolExecutor(1) as drawer:  # Drawing takes one core, and scoring seldom takes more.
             figure = drawer.submit(run_figure, view, self.settings.print_figures)
-            if fresh:
+            if fresh and frames is not None:
                 scores = self.reconstructor.r2(frames, means)
                 quality = replace(quality, **{R2_COLUMNS[model]: score for model, score in scores.items()})  # type: ignore[arg-type]
         results = RunResults(

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from bids_manifold.console import counted, log, progress
 from bids_manifold.derivatives.dataset import is_reported, participant_report
@@ -19,12 +20,12 @@ from bids_manifold.jobs import available_cores
 from bids_manifold.models.devices import read_ahead
 from bids_manifold.models.store import Model
 from bids_manifold.participant.encoding import Encoder, Read, Task
-from bids_manifold.participant.report import participant_page
 from bids_manifold.preparation import early_read
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.notes import input_notes
 from bids_manifold.settings import ModelSettings
 from bids_manifold.workers import in_workers
+lazy from bids_manifold.participant.report import participant_page
 
 
 def _task(encoder: Encoder, run: Run, redo: set[str]) -> Task:
@@ -49,6 +50,7 @@ def _outcomes(
         return encoders[task.run.name].read(task)
 
     def finish(task: Task, loaded: Callable[[], Read]) -> None:
+        encoders[task.run.name].prepare()
         encoders[task.run.name].process(task, loaded())
 
     if short := list(filter(is_short, tasks)):
@@ -56,10 +58,12 @@ def _outcomes(
             encoders[task.run.name].prepare()
         with in_workers(lambda task: finish(task, partial(read, task)), short) as outcomes:
             yield from outcomes
-    # Much of a run's work takes one core, so the next run is read meanwhile if there is another.
+    # Much of a run's work takes one core, so the next run is read and cleaned meanwhile if there is another.
     long = [task for task in tasks if not is_short(task)]
-    for task, loaded in read_ahead(long, read, device, on_cpu=available_cores() > 1):
-        yield task, partial(finish, task, loaded)
+    # Cleaning and encoding each give numpy one thread for a while. Set once here, that limit cannot race between them.
+    with threadpool_limits(1, "blas"):
+        for task, loaded in read_ahead(long, read, device, on_cpu=available_cores() > 1):
+            yield task, partial(finish, task, loaded)
 
 
 def _write_report(encoder: Encoder, runs: list[Run], failures: Failures) -> None:

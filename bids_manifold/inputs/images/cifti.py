@@ -39,18 +39,23 @@ def _parsed_xml(content: bytes) -> Any:
     return Cifti2Extension(_CIFTI_EXTENSION, content).get_object()
 
 
+@lru_cache(maxsize=2)
+def _axes(content: bytes) -> tuple[Any, Any]:
+    return _parsed_xml(content).get_axis(0), _parsed_xml(content).get_axis(1)
+
+
 @lru_cache(maxsize=1)
 def _parse(path: Path, size: int, modified: int) -> tuple[ArrayProxy, Any, Any]:
     """Parse a file's headers, without `nibabel.load`, which refuses the many real files whose pixdim is all zero."""
     with parsing(path, "CIFTI-2"), path.open("rb") as file:
         header = Nifti2Header.from_fileobj(file, check=False)
-        cifti = _parsed_xml(next(block for block in header.extensions if block.get_code() == _CIFTI_EXTENSION).content)
+        xml = next(block for block in header.extensions if block.get_code() == _CIFTI_EXTENSION).content
         frames, features = shape = header.get_data_shape()[4:]
         check_size(path, frames, "frames", MAX_FRAMES)
         # Building an axis allocates whatever the XML claims.
-        claimed = sum(model.index_count for model in cifti.get_index_map(1).brain_models)
+        claimed = sum(model.index_count for model in _parsed_xml(xml).get_index_map(1).brain_models)
         check_size(path, max(features, claimed), "grayordinates", MAX_GRAYORDINATES)
-        rows, columns = cifti.get_axis(0), cifti.get_axis(1)
+        rows, columns = _axes(xml)
         values = ArrayProxy(str(path), header, mmap=False).reshape(shape)
     if shape != (len(rows), len(columns)):
         raise DataError(f"{path}: its NIfTI and CIFTI headers give different shapes. Download it again.")
