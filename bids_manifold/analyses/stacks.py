@@ -6,9 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from bids_manifold.workers import in_threads
+
 HELD_BYTES = 2**29
 _DRAWS_IN_CACHE = 96
-_FRAMES_IN_CACHE = 8
+_COLUMNS_IN_CACHE = 4096
+
+
+def _multiply_into(totals: np.ndarray, weights: np.ndarray, values: np.ndarray, is_added: bool) -> None:
+    """Multiply a few columns at a time, so that their product is still in the cache when it is added.
+
+    The threads are this package's. The linear algebra library's own would spin afterwards, and hold up the next step.
+    """
+
+    def multiply(start: int) -> None:
+        columns = slice(start, start + _COLUMNS_IN_CACHE)
+        if is_added:
+            totals[:, columns] += weights @ values[:, columns]
+        else:
+            np.matmul(weights, values[:, columns], out=totals[:, columns])
+
+    in_threads(multiply, range(0, values.shape[1], _COLUMNS_IN_CACHE))
 
 
 class Lazy[Item](Sequence[Item]):
@@ -53,16 +71,13 @@ class Stack(Lazy[np.ndarray]):
     def totals(self, weights: np.ndarray, frames: slice = slice(None)) -> np.ndarray:
         """Return weighted sums over participants, as draws × frames × latents. `weights` is draws × participants."""
         weights, size = weights.astype(np.float32), max(self._capacity // 4, 1)
-        if self._held is not None:
-            return np.tensordot(weights, self._held[:, frames], 1)
-        totals = np.zeros((len(weights), len(range(self.frames)[frames]), self.latents), np.float32)
-        for start in range(0, len(self), size):
-            block = self._block(range(len(self))[start : start + size])[:, frames]
-            # A stretch of frames at a time, the product is still in the cache when it is added.
-            for first in range(0, block.shape[1], _FRAMES_IN_CACHE):
-                stretch = slice(first, first + _FRAMES_IN_CACHE)
-                totals[:, stretch] += np.tensordot(weights[:, start : start + size], block[:, stretch], 1)
-        return totals
+        shape = len(weights), len(range(self.frames)[frames]), self.latents
+        totals = np.empty((len(weights), shape[1] * self.latents), np.float32)
+        for start in range(0, len(self), size) if self._held is None else [0]:
+            block = self._block(range(len(self))[start : start + size]) if self._held is None else self._held
+            factors = weights[:, start : start + len(block)], block[:, frames].reshape(len(block), -1)
+            _multiply_into(totals, *factors, is_added=start > 0)
+        return totals.reshape(shape)
 
     @cached_property
     def total(self) -> np.ndarray:
