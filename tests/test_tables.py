@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter1d
 from support import found, load, touch_all
 
 from bids_manifold.errors import DataError, UsageError
+from bids_manifold.inputs import region_table
 from bids_manifold.inputs.events import Event, read_events
 from bids_manifold.inputs.participants import Participants
 from bids_manifold.inputs.region_table import read_region_table
@@ -46,6 +47,31 @@ def test_a_regional_table_reads_the_same_however_saved(
         values, names, *_ = read_region_table(saved(Path(folder), text + line_end * blank_lines, encoding))
     assert np.array_equal(values, VALUES)
     assert names == (NAMES if header else None)
+
+
+ODD_CELLS = ["", " ", "n/a", "-n/a", "NaN", "inf", "-", "1_0", "1,5", '"2"', "#", " 7 ", "x", "3\n", "4\r\n\r\n5"]
+PLACES = st.tuples(st.sampled_from([0, 1, 59, 69]), st.integers(0, 2))
+
+
+@settings(max_examples=200)
+@given(
+    separator=st.sampled_from("\t,; "),
+    above=st.sampled_from(["", "a b c\n", "1 2 3\n", "b c\n", "title\n\na n/a c\n", '"a\nb" c d\n', "# note\n"]),
+    changes=st.dictionaries(PLACES, st.sampled_from(ODD_CELLS), max_size=2),
+)
+def test_reading_a_table_at_once_never_changes_the_outcome(separator, above, changes):
+    rows = (separator.join(changes.get((n, m), f"{np.sin(n + m):.2f}") for m in range(3)) for n in range(70))
+    outcomes = []
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        path = saved(Path(folder), above.replace(" ", separator) + "\n".join(rows))
+        for _ in range(2):
+            try:
+                values, names, *_ = read_region_table(path)
+                outcomes.append((str(values.tolist()), names))
+            except DataError as error:
+                outcomes.append(str(error))
+            patch.setattr(region_table, "_at_once", lambda *_: None)
+    assert outcomes[0] == outcomes[1]
 
 
 @pytest.mark.parametrize(

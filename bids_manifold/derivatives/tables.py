@@ -69,7 +69,7 @@ def write_series(
 ) -> None:
     """Write a numeric table with onsets."""
     columns, body = ["onset", *columns], _numbers(np.column_stack([onsets, values]), "%.10g")
-    _write(path, kind, columns, as_tsv(pd.DataFrame(columns=columns)) + body, metadata)
+    _write(path, kind, columns, as_tsv(pd.DataFrame(np.empty((0, len(columns))), columns=columns)) + body, metadata)
 
 
 def read_series(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,9 @@
 """This module finds the values and the regions' names in a table of frames × regions."""
 
+import io
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,9 +17,11 @@ from bids_manifold.inputs.tables import (
     REGION_TABLE,
     Row,
     column_key,
+    delimiter_of,
     is_comment,
     is_missing,
-    read_rows,
+    parse_rows,
+    read_text,
     to_number,
     to_numbers,
     too_large,
@@ -120,14 +124,29 @@ def _transposed(
     return names, [Row(frame, number) for number, frame in enumerate(frames, 1)]
 
 
-def _stored(rows: list[Row], path: Path) -> Stored:
+def _cell_by_cell(rows: list[Row], path: Path) -> tuple[list[str] | None, np.ndarray]:
+    """Return the header and the values, however they were saved."""
     header, body = _split_header(rows, path)
     header, body, positions = _without_notes(header, body)
     if all(to_number(row[0]) is None for row in body):
         header, body = _transposed(header, body, positions, path)
     if set(body[0]) == {"-"}:
         raise DataError(f"{path}: its first row of dashes could be units or a censored frame. Remove it, or write n/a.")
-    values = to_numbers(body, path, positions)
+    return header, to_numbers(body, path, positions)
+
+
+def _at_once(first_rows: list[Row], text: str, path: Path) -> tuple[list[str] | None, np.ndarray] | None:
+    """Return the same several times as fast, if there is nothing but plain numbers and n/a below the header."""
+    with suppress(DataError, ValueError):
+        header, body = _split_header(first_rows, path)
+        lines, above = io.StringIO(re.sub(r"n/a(?<![-+]n/a)", "nan", text), newline=None), body[0].number - 1
+        values = np.loadtxt(lines, comments=None, delimiter=delimiter_of(text), skiprows=above, ndmin=2)
+        if values.shape[1] == len(body[0]):
+            return header, values
+    return None
+
+
+def _stored(header: list[str] | None, values: np.ndarray, path: Path) -> Stored:
     while values.shape[1] > 1 and (
         _is_index(values[:, 0], header[0] if header else None, path)
         or (header and not header[0] and np.isnan(values[:, 0]).all())
@@ -147,8 +166,8 @@ def read_region_table(path: Path) -> Stored:
 
     A very wide table is valid only with one region a row. Its first rows show that, which spares parsing the rest.
     """
-    rows = read_rows(path, REGION_TABLE)
+    rows = parse_rows(text := read_text(path, REGION_TABLE), path, REGION_TABLE)
     first = list(islice(rows, _FIRST_ROWS))
     if len(first) == _FIRST_ROWS and sum(map(bool, first[-1])) > MAX_REGIONS:
-        _stored(first, path)
-    return _stored([*first, *rows], path)
+        _stored(*_cell_by_cell(first, path), path)
+    return _stored(*_at_once(first, text, path) or _cell_by_cell([*first, *rows], path), path)

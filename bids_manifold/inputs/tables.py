@@ -74,7 +74,8 @@ def place(row: int, column: str | int) -> str:
 
 def delimiter_of(text: str) -> str | None:
     """Return the first separator that most lines hold, or None for runs of spaces."""
-    unquoted = (re.sub(r'"[^"]*"', "", line) for line in text[:_SAMPLED_CHARACTERS].splitlines() if line.strip())
+    opening = (match[0] for match in re.compile(r"[^\r\n]+").finditer(text, endpos=_SAMPLED_CHARACTERS))
+    unquoted = (re.sub(r'"[^"]*"', "", line) for line in opening if line.strip())
     lines = [line for line in islice(unquoted, _SAMPLED_LINES) if not line.startswith("#")]
     return next((mark for mark in "\t;,|" if 2 * sum(mark in line for line in lines) > len(lines)), None)
 

@@ -53,6 +53,8 @@ def _in_model_order(recording: Recording, space: Space) -> np.ndarray:
                 "regions, with one frame a row."
             )
         return recording.regions
+    if list(names) == space.regions:
+        return recording.regions
     positions, extra = matched_regions(names, space.regions)
     missing = [name for name, position in zip(space.regions, positions, strict=True) if position is None]
     if missing or extra:
