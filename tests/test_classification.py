@@ -5,7 +5,7 @@ from nilearn.connectome import ConnectivityMeasure
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import roc_auc_score
 
-from bids_manifold.analyses import classification
+from bids_manifold.analyses import classification, discriminant
 from bids_manifold.analyses.classification import Features, _auc, _Fold, classify
 from bids_manifold.analyses.connectivity import tangent_connectivity, tangent_whitening, window_correlations
 from bids_manifold.analyses.design import Design
@@ -35,6 +35,18 @@ def test_the_discriminant_is_scikit_learns():
     reference = LinearDiscriminantAnalysis(solver="lsqr").fit(values, labels)
     expected = reference.predict_proba(values) / reference.priors_
     assert 1 / (1 + np.exp(-odds)) == pytest.approx(expected / expected.sum(axis=1, keepdims=True), abs=1e-4)
+
+
+def test_single_precision_gives_the_same_figures_for_many_features(monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(90) % 3
+    values = rng.standard_normal((90, 5)) @ rng.standard_normal((5, 40)) + rng.standard_normal((90, 40))
+    values = (values + 0.3 * labels[:, None] + 1e4) * np.logspace(-6, 6, 40)
+    arguments = design_of(labels, sites=np.arange(90) // 30), Features(values, np.arange(90)), 0
+    double = classify(*arguments, permutations=99, repeats=2)
+    monkeypatch.setattr(discriminant, "_MANY_FEATURES", 40)
+    single = classify(*arguments, permutations=99, repeats=2)
+    assert single.figures() == pytest.approx(double.figures(), abs=1e-3, nan_ok=True)
+    assert 0 < np.abs(single.scores - double.scores).max() < 1e-3
 
 
 def test_a_planted_difference_is_found():

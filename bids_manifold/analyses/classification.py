@@ -153,9 +153,15 @@ class _CrossValidation:
         """
         used = self.rows if rows is None else rows
         mean, matrix = self.whitening(used, test)
-        means = (self.averaging @ used - mean) @ matrix
-        model = fit_discriminant(means[~test], self.unit_weights[~test], labellings[:, ~test], len(self.design.classes))
-        samples, slopes = self.values[test[self.unit] & (rows is None)], matrix @ model.slopes[0].T
+        means, fitted = self.averaging @ used - mean, (self.unit_weights[~test], labellings[:, ~test])
+        if len(labellings) == 1:
+            model = fit_discriminant(means[~test], *fitted, len(self.design.classes), matrix)
+            slopes = model.slopes[0].T
+        else:
+            means = means.astype(matrix.dtype, copy=False) @ matrix
+            model = fit_discriminant(means[~test], *fitted, len(self.design.classes))
+            slopes = matrix @ model.slopes[0].T
+        samples = self.values[test[self.unit] & (rows is None)]
         predicted = (samples @ slopes - mean @ slopes + model.intercepts[0].T).argmax(axis=1)
         return _Fold(test, model.log_odds(means[test]), predicted)
 
@@ -256,10 +262,9 @@ def final_rule(design: Design, features: Features) -> np.ndarray:
     """Fit the discriminant to everyone, and return its slopes as classes × features, plus a column of intercepts."""
     fitting = _CrossValidation(design, features)
     mean, matrix = fitting.whitening(fitting.rows, np.zeros(len(design.labels), bool))
-    means = (fitting.averaging @ fitting.rows - mean) @ matrix
-    model = fit_discriminant(means, fitting.unit_weights, design.labels[None], len(design.classes))
-    slopes = model.slopes[0] @ matrix.T
-    return np.column_stack([slopes, model.intercepts[0, :, 0] - slopes @ mean])
+    means = fitting.averaging @ fitting.rows - mean
+    slopes, intercepts = fit_discriminant(means, fitting.unit_weights, design.labels[None], len(design.classes), matrix)
+    return np.column_stack([slopes[0], intercepts[0, :, 0] - slopes[0] @ mean])
 
 
 def rule_scores(design: Design, features: Features, rule: np.ndarray) -> np.ndarray:

@@ -28,19 +28,27 @@ class Consistency(NamedTuple):
     p: np.ndarray
 
 
-def _correlate(
-    panel: Panel, member: int, values: np.ndarray, total: np.ndarray, counts: np.ndarray, axes: np.ndarray | None = None
-) -> np.ndarray:
-    """Correlate a member's `values` with a group's scaled sum, along `axes` or else along that sum's components.
+class _Group(NamedTuple):
+    """A group has the leading `axes` of its scaled sum, its `scores` on them, and a mask of the `frames` it has."""
 
-    `total` sums the group's trajectories, and `counts` gives the number of participants in it at every frame.
-    """
-    frames = panel.present[member] & (counts > 0)
+    axes: np.ndarray
+    scores: np.ndarray
+    frames: np.ndarray
+
+
+def _group(panel: Panel, total: np.ndarray, counts: np.ndarray) -> _Group:
+    """`total` sums the group's trajectories, and `counts` gives the number of participants in it at every frame."""
+    scaled = scaled_sums(total, counts)
+    axes = leading_axes(scaled, panel.components)
+    return _Group(axes, scaled @ axes, counts > 0)
+
+
+def _correlate(panel: Panel, member: int, values: np.ndarray, group: _Group) -> np.ndarray:
+    """Correlate a member's `values` with a group, along the group's components."""
+    frames = panel.present[member] & group.frames
     if frames.sum() < _FEWEST_FRAMES:
         return np.full(panel.components, np.nan)
-    scaled = scaled_sums(total, counts)
-    axes = leading_axes(scaled, panel.components) if axes is None else axes
-    return correlations((values @ axes)[frames], (scaled @ axes)[frames])
+    return correlations((values @ group.axes)[frames], group.scores[frames])
 
 
 def _sequential_p(panel: Panel) -> np.ndarray:
@@ -63,19 +71,23 @@ def _sequential_p(panel: Panel) -> np.ndarray:
                 yield member, values, total, counts
             total, counts = total + values, counts + panel.present[member]
 
-    scores = fisher_z(np.array(in_threads(lambda arguments: _correlate(panel, *arguments), with_predecessors())))
+    def score(step: tuple[int, np.ndarray, np.ndarray, np.ndarray]) -> np.ndarray:
+        member, values, total, counts = step
+        return _correlate(panel, member, values, _group(panel, total, counts))
+
+    scores = fisher_z(np.array(in_threads(score, with_predecessors())))
     return np.array([t_test(column, "greater")[2] for column in np.transpose(scores)])
 
 
 def consistency(panel: Panel) -> Consistency:
     """Measure and test the participants' agreement along the leading components of their mean trajectory."""
     total, counts = panel.values.total, panel.present.sum(axis=0)
-    axes = leading_axes(panel.scaled_sum(), panel.components)
+    everyone = _group(panel, total, counts)
 
     def with_and_without(numbered: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         member, values = numbered
-        others = total - values, counts - panel.present[member]
-        return _correlate(panel, member, values, total, counts, axes), _correlate(panel, member, values, *others)
+        others = _group(panel, total - values, counts - panel.present[member])
+        return _correlate(panel, member, values, everyone), _correlate(panel, member, values, others)
 
     inclusive, left_out = np.swapaxes(in_threads(with_and_without, enumerate(panel.values)), 0, 1)
     quartiles = [np.percentile(r[~np.isnan(r)], [25, 75]) if (~np.isnan(r)).any() else [np.nan] * 2 for r in left_out.T]

@@ -69,7 +69,10 @@ def basis_of(columns: np.ndarray) -> np.ndarray:
 def residuals(values: np.ndarray, columns: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return the residuals of all rows from a regression on a constant and the columns. A weight of 0 omits a row."""
     columns, root = with_constant(columns), np.ones(len(values)) if weights is None else np.sqrt(weights)
-    return values - columns @ np.linalg.lstsq((columns.T * root).T, (values.T * root).T)[0]
+    # This is what lstsq computes, which is slow for many columns of values.
+    left, sizes, right = np.linalg.svd(columns * root[:, None], full_matrices=False)
+    spanned = sizes > np.finfo(float).eps * max(columns.shape) * sizes[0]
+    return values - columns @ right[spanned].T / sizes[spanned] @ (left[:, spanned].T * root @ values)
 
 
 def is_explained(effect: np.ndarray, basis: np.ndarray, least: float = _LEAST_UNEXPLAINED) -> bool:
