@@ -23,14 +23,18 @@ def _shared_gigabytes(process: int) -> float:
 
 
 def measure(command: list) -> tuple[float, float]:
-    """Seconds, and peak memory in GB: that of the largest process, or of all of them sampled each second."""
+    """Seconds, and peak memory in GB: that of the largest process, or of all of them sampled now and then."""
     start, together = time.perf_counter(), 0.0
+    next_sample = start + 1
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    for tick in range(sys.maxsize):
+    while True:
         ended, status, usage = os.wait4(process.pid, os.WNOHANG)
         if ended:
             break
-        together = max(together, _shared_gigabytes(process.pid) if tick % 100 == 99 else 0)
+        if (now := time.perf_counter()) > next_sample:
+            together = max(together, _shared_gigabytes(process.pid))
+            # Sampling a large process is slow, and may take only a hundredth of a core from what is being timed.
+            next_sample = now + max(1, 100 * (time.perf_counter() - now))
         time.sleep(0.01)
     if status:
         sys.exit(f"Failed: {' '.join(map(str, command))}")

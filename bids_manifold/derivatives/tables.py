@@ -75,7 +75,7 @@ def write_series(
 def read_series(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Return a numeric table's onsets, and its other columns."""
     try:
-        values = pd.read_csv(path, sep="\t", dtype=float, low_memory=False).to_numpy()
+        values = pd.read_csv(path, sep="\t", dtype=float).to_numpy()
     except (OSError, ValueError) as error:
         raise DataError(f"{path}: cannot be read ({error}). Run participant with --overwrite.") from error
     return values[:, 0], values[:, 1:].astype(np.float32)
