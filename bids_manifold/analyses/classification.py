@@ -162,7 +162,9 @@ class _CrossValidation:
             model = fit_discriminant(means[~test], *fitted, len(self.design.classes))
             slopes = matrix @ model.slopes[0].T
         samples = self.values[test[self.unit] & (rows is None)]
-        predicted = (samples @ slopes - mean @ slopes + model.intercepts[0].T).argmax(axis=1)
+        scores = samples @ slopes - mean @ slopes + model.intercepts[0].T
+        # A sample midway between two classes goes to the first, and not wherever rounding errors would send it.
+        predicted = (scores > scores.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
         return _Fold(test, model.log_odds(means[test]), predicted)
 
     def adjusted(self, nuisance: np.ndarray, fitted: np.ndarray) -> np.ndarray:
