@@ -17,7 +17,7 @@ _POINTS = (0, 1, -1, 2)  # Infinity is the last point.
 
 
 class _Sparse(NamedTuple):
-    """This matrix has its rows compressed. `embedding_bag` multiplies by it several times as fast as `torch.sparse`."""
+    """This matrix has its rows compressed. `embedding_bag` multiplies by it, gathering and adding in one pass."""
 
     columns: Tensor
     row_starts: Tensor
