@@ -13,6 +13,7 @@ from bids_manifold.errors import DataError, MissingInputError, UnsupportedAnalys
 from bids_manifold.group.cohort.earlier import Earlier
 from bids_manifold.group.cohort.inclusion import left_out_by_options
 from bids_manifold.group.cohort.members import Exclusions, Member, Spool
+from bids_manifold.group.cohort.parsed import ParsedTables
 from bids_manifold.group.cohort.regions import Recoder, regions_to_leave_out
 from bids_manifold.inputs.discovery import Dataset
 from bids_manifold.inputs.entities import join_entities
@@ -182,7 +183,8 @@ def gather_cohort(
     count = len(description.space.regions)
     empty = {member: member.outputs.empty_regions(member.record, count) for member in members}
     left_out = earlier.fitted.arrays.get("left_out", np.zeros(count, bool)) if earlier else regions_to_leave_out(empty)
-    recoder = Recoder(settings.model or model_folder(output), description, left_out)
+    (tables := ParsedTables(output)).prune(everything=settings.overwrite)
+    recoder = Recoder(settings.model or model_folder(output), description, left_out, tables)
     cohort = Cohort(members, exclusions, description, settings.stages, empty, recoder, output, spool)
     for name, value in cohort.cleaning.items():
         if earlier and (before := earlier.fitted.cleaning[name]) != value:

@@ -17,6 +17,7 @@ lazy import torch
 from bids_manifold.analyses.engagement import approximately_rescaled
 from bids_manifold.analyses.trajectories import Track
 from bids_manifold.group.cohort.members import Member
+from bids_manifold.group.cohort.parsed import ParsedTables
 from bids_manifold.models.description import Description
 from bids_manifold.series import with_gaps
 from bids_manifold.windows import Windows, cut_windows
@@ -46,6 +47,7 @@ class Recoder:
     model_folder: Path
     description: Description
     left_out: np.ndarray  # This is a mask of the regions.
+    tables: ParsedTables
 
     @cached_property
     def _model(self) -> Any:
@@ -70,7 +72,7 @@ class Recoder:
             _ = self.frame_coder
 
     def regions(self, member: Member) -> np.ndarray:
-        return member.outputs.read("regions")[1] * ~self.left_out
+        return self.tables.read(member.outputs, "regions") * ~self.left_out
 
     def regions_and_windows(self, member: Member) -> tuple[np.ndarray, Windows]:
         regions, settings = self.regions(member), self.description.stages["context"].settings
@@ -83,7 +85,7 @@ class Recoder:
     def track(self, member: Member) -> Track:
         if self.encodes_regions and self.left_out.any():
             return Track.of(self._encoded(self.regions(member)), member.tr)
-        return Track.of(member.outputs.read("latent")[1], member.tr)
+        return Track.of(self.tables.read(member.outputs, "latent"), member.tr)
 
     def rescaled_speeds(self, member: Member, stored: np.ndarray, gains: np.ndarray) -> tuple[np.ndarray, ...]:
         """Return the run's speed once its regions are multiplied by `gains`.
