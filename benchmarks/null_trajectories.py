@@ -34,8 +34,9 @@ def cleaned(series: np.ndarray, kept: np.ndarray | None = None, z_score: bool = 
 
 def _tracks(flaw: str, rng: np.random.Generator, mixing: np.ndarray) -> list[Track]:
     """Autocorrelated features that share no time course between participants, through the real cleaning."""
-    tracks, pairs, sites = [], [_mixing(rng) for _ in range(8)], [_mixing(rng) for _ in range(2)]
-    for number in range(6 if flaw.startswith("six") else 16):
+    people = 6 if flaw.startswith("six") else 300 if "300 people" in flaw else 16
+    tracks, pairs, sites = [], [_mixing(rng) for _ in range(max(people // 2, 8))], [_mixing(rng) for _ in range(2)]
+    for number in range(people):
         kept = np.ones(170 if flaw == "a third cut short" and number % 3 == 0 else FRAMES, bool)
         if flaw.endswith("censored together") and number % 3:
             # As a break begins, as a clip begins, and within one.
@@ -44,8 +45,8 @@ def _tracks(flaw: str, rng: np.random.Generator, mixing: np.ndarray) -> list[Tra
             kept = rng.random(FRAMES) > 0.1
         series = noise(rng, len(kept)) @ mixing
         if flaw.startswith("twins"):
-            series = series @ pairs[number // 2] @ sites[number // 8]
-            series[:, : 4 * (number // 8)] = 0
+            series = series @ pairs[number // 2] @ sites[site := 2 * number // people]
+            series[:, : 4 * site] = 0
         if flaw == "bright first frames":
             series[:3] += np.array([[60], [25], [12]]) * series.std(axis=0)
         tracks.append(Track.of(cleaned(series, kept), TR))
@@ -98,7 +99,7 @@ def _decoding_p(tasks: list[list[Track]]) -> float:
 
 
 def trajectories(flaw: str, rng: np.random.Generator) -> Outcomes:
-    """16 or 6 participants, each with two runs of 8 minutes; the first has four clips."""
+    """16, 6 or 300 participants, each with two runs of 8 minutes; the first has four clips."""
     mixing = _mixing(rng)
     tracks = _tracks(flaw, rng, mixing)
     panel, tested = Panel.of(tracks), ~np.isnan(mean_trajectory(tracks, TR).even_speed)
@@ -161,6 +162,7 @@ CASES = {
         "six, censored together",
         "twins, sites and lost regions",
         "bright first frames",
+        "twins, sites and lost regions in 300 people, censored together",
     ),
     shared_film: ("a quick pace", "a slow pace", "a slow pace, few events"),
     repeated_clip: (

@@ -64,7 +64,7 @@ def shared_change_p(
     Its mean under the null is 1, however many participants are present and however fast they move. The null flips the
     sign of each participant's changes. A small group has too few patterns of signs, so its participants are shifted
     circularly in time instead. p is the share of draws, the observed one included, whose largest agreement at any frame
-    reaches this frame's. That corrects it for the number of frames.
+    reaches this frame's. That corrects it for the number of frames. In a large group, d is a bundle's change.
     """
     frames, latents = np.flatnonzero(tested), tracks[0].values.shape[1]
 
@@ -74,7 +74,7 @@ def shared_change_p(
         steps[np.isnan(steps[:, 0]) | ~track.inner[frames]] = 0
         return steps
 
-    changes = Stack(changes_of, len(tracks), len(frames), latents)
+    changes = Stack(changes_of, len(tracks), len(frames), latents).bundled(rng)
     agreement = (_flipped_agreement if len(tracks) >= _FEWEST_TO_FLIP else _shifted_agreement)(changes, rng, draws)
     p = np.full(len(tested), np.nan)
     p[frames] = (agreement.max(axis=1)[:, None] >= agreement[0] * (1 - 1e-6)).mean(axis=0)

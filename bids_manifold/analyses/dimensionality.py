@@ -104,11 +104,12 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
 
     Without a shared response, a participant's trajectory is as likely as its negative, gaps and all. A small group has
     too few patterns of signs, so its runs are cut into stretches, MARGIN_SECONDS apart, that flip independently. The
-    components are then counted in the sum of the stretches' scatter matrices.
+    components are then counted in the sum of the stretches' scatter matrices. A large group flips in bundles.
 
     Once `_ENOUGH_REACHED` flips have needed no more, p is that number over the flips so far (Besag and Clifford, 1991).
     """
-    participants, frames = panel.present.shape
+    values = panel.values.bundled(rng)
+    participants, frames = len(values), values.frames
     gap = math.ceil(MARGIN_SECONDS / tr)
     count = max(min(math.ceil(_SIGN_BITS / (participants - 1)), (frames + gap) // (3 * gap)), 1)
     edges = np.linspace(0, frames + gap, count + 1).astype(int)
@@ -121,16 +122,16 @@ def _sign_flip_p(panel: Panel, tr: float, rng: np.random.Generator, flips: int) 
         return np.sum(list(map(_scatter, totals, counts, strict=True)), axis=0)
 
     everyone = np.ones((1, participants))
-    real = components(variance_curve(scatters(panel.values.totals(everyone, stretch) for stretch in stretches)[0]))
+    real = components(variance_curve(scatters(values.totals(everyone, stretch) for stretch in stretches)[0]))
 
     def reach_the_real(draws: np.ndarray) -> np.ndarray:
-        totals = (panel.values.totals(draws[:, number], stretch) for number, stretch in enumerate(stretches))
+        totals = (values.totals(draws[:, number], stretch) for number, stretch in enumerate(stretches))
         # A thread gets three matrices at a time, since numpy keeps the GIL for the eigenvalues of a single one.
         chunks = zip(*(np.array_split(total, math.ceil(len(total) / 3)) for total in totals), strict=True)
         return ~np.concatenate(in_threads(lambda chunk: _needs_more(scatters(chunk), real), chunks))
 
     reached = list[bool]()
-    for batch in panel.values.batches(signs[1:]):
+    for batch in values.batches(signs[1:]):
         reached += reach_the_real(batch).tolist()
         if sum(reached) >= _ENOUGH_REACHED:
             return _ENOUGH_REACHED / (int(np.flatnonzero(reached)[_ENOUGH_REACHED - 1]) + 1)

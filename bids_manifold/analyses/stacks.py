@@ -9,6 +9,8 @@ import numpy as np
 from bids_manifold.workers import in_threads
 
 HELD_BYTES = 2**29
+# What a statistic costs for each participant is spent on a bundle of them, once there are more than this many.
+MOST_BUNDLES = 100
 _DRAWS_IN_CACHE = 96
 _COLUMNS_IN_CACHE = 4096
 
@@ -27,6 +29,11 @@ def _multiply_into(totals: np.ndarray, weights: np.ndarray, values: np.ndarray, 
             np.matmul(weights, values[:, columns], out=totals[:, columns])
 
     in_threads(multiply, range(0, values.shape[1], _COLUMNS_IN_CACHE))
+
+
+def bundles(members: np.ndarray) -> list[np.ndarray]:
+    """Cut the members into at most MOST_BUNDLES runs of nearly equal length. Up to that many, each is alone."""
+    return np.array_split(members, min(len(members), MOST_BUNDLES))
 
 
 class Lazy[Item](Sequence[Item]):
@@ -60,8 +67,32 @@ class Stack(Lazy[np.ndarray]):
             row[:] = self._make(number)
         return block
 
+    def _blocks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield the participants a block at a time, each block with the position of its first."""
+        if self._held is not None:
+            yield 0, self._held
+            return
+        for start in range(0, len(self), size := max(self._capacity // 4, 1)):
+            yield start, self._block(range(len(self))[start : start + size])
+
     def __getitem__(self, number: Any) -> Any:
         return super().__getitem__(number) if self._held is None else self._held[number]
+
+    def sum_of(self, members: np.ndarray) -> np.ndarray:
+        total = np.zeros((self.frames, self.latents), np.float32)
+        for member in members:
+            total += self[member]
+        return total
+
+    def bundled(self, rng: np.random.Generator) -> Stack:
+        """Return the sums of random `bundles` of the participants, or this stack if it has no more than that.
+
+        Flipping the signs of whole bundles is as exact a test as flipping each participant's, and far less work.
+        """
+        if len(self) <= MOST_BUNDLES:
+            return self
+        dealt = bundles(rng.permutation(len(self)))
+        return Stack(lambda number: self.sum_of(dealt[number]), len(dealt), self.frames, self.latents)
 
     def batches(self, draws: np.ndarray) -> Iterator[np.ndarray]:
         """Split the draws into batches whose `totals` fit in memory."""
@@ -70,11 +101,10 @@ class Stack(Lazy[np.ndarray]):
 
     def totals(self, weights: np.ndarray, frames: slice = slice(None)) -> np.ndarray:
         """Return weighted sums over participants, as draws × frames × latents. `weights` is draws × participants."""
-        weights, size = weights.astype(np.float32), max(self._capacity // 4, 1)
+        weights = weights.astype(np.float32)
         shape = len(weights), len(range(self.frames)[frames]), self.latents
         totals = np.empty((len(weights), shape[1] * self.latents), np.float32)
-        for start in range(0, len(self), size) if self._held is None else [0]:
-            block = self._block(range(len(self))[start : start + size]) if self._held is None else self._held
+        for start, block in self._blocks():
             factors = weights[:, start : start + len(block)], block[:, frames].reshape(len(block), -1)
             _multiply_into(totals, *factors, is_added=start > 0)
         return totals.reshape(shape)

@@ -145,14 +145,15 @@ def mean_trajectory(tracks: Sequence[Track], tr: float) -> MeanTrajectory:
     present, moving, inner, squares = np.zeros((4, shape[0]))
     for track in (track.resized(shape[0]) for track in tracks):
         change = track.steps
-        has_step, change = ~np.isnan(change[:, 0]), np.nan_to_num(change, copy=False)
+        is_present, has_step = ~np.isnan(track.values[:, 0]), ~np.isnan(change[:, 0])
+        change[~has_step] = 0
         is_inner = has_step & track.inner
-        positions += np.nan_to_num(track.values)
-        present += ~np.isnan(track.values[:, 0])
+        np.add(positions, track.values, out=positions, where=is_present[:, None])
+        present += is_present
         # The mean itself jumps whenever someone is censored; the mean of the changes does not.
         changes += change
         moving += has_step
-        inner_changes += change * is_inner[:, None]
+        np.add(inner_changes, change, out=inner_changes, where=is_inner[:, None])
         inner += is_inner
         squares += np.square(change).sum(axis=1) * is_inner
 

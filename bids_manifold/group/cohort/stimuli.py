@@ -8,7 +8,7 @@ import numpy as np
 
 from bids_manifold.analyses import trajectories
 from bids_manifold.analyses.alignment import Schedule, Viewing, nearest_frame, timeline
-from bids_manifold.analyses.stacks import Lazy
+from bids_manifold.analyses.stacks import MOST_BUNDLES, Lazy
 from bids_manifold.analyses.trajectories import COMPONENTS, MARGIN_SECONDS, MeanTrajectory, Panel, Track, leading_axes
 from bids_manifold.console import abbreviated
 from bids_manifold.errors import DataError, UnsupportedAnalysisError, UsageError
@@ -275,6 +275,11 @@ class Stimuli:
             f"Trajectories were analysed without {MARGIN_SECONDS} s at each end of a run ({INTRINSIC_MANIFOLD.label}).",
             *[f"They were averaged over the participants in each stimulus ({names}){joined}."] * bool(self.averaged),
         ]
+
+    def bundling(self, what: str) -> list[str]:
+        """Return a sentence on what was done for bundles of participants, if any stimulus has enough for those."""
+        is_large = any(len(stimulus.participants) > MOST_BUNDLES for stimulus in self.with_joined)
+        return [f"With over {MOST_BUNDLES} participants, {what} {MOST_BUNDLES} bundles of them."] * is_large
 
     def require_means(self) -> None:
         """Leave the calling step out if no stimulus can be averaged."""

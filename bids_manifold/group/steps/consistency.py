@@ -72,7 +72,8 @@ def consistency(stimuli: Stimuli, exclusions: Exclusions) -> Result:
     table = with_q(pd.concat(run_rows, ignore_index=True))
     clips = with_q(pd.concat(clip_rows, ignore_index=True)) if clip_rows else None
     outputs = [Output(CONSISTENCY, table), *([] if clips is None else [Output(CLIP_CONSISTENCY, clips)])]
-    return Result(_section(table, clips, notes, stimuli), outputs, [*stimuli.methods, _METHODS])
+    bundling = stimuli.bundling("the others' components were found once for each of up to")
+    return Result(_section(table, clips, notes, stimuli), outputs, [*stimuli.methods, _METHODS, *bundling])
 
 
 @pictured(

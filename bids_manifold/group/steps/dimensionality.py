@@ -120,7 +120,8 @@ def dimensionality(stimuli: Stimuli, exclusions: Exclusions, *, seed: int) -> Re
             _together_picture(variance, _REST if len(rest) > 1 else rest[0].name, tasks[: len(COLOURS) - 1])
         )
     section = _section(table, pictures, [*notes, *undrawn_note(len(covariances))], stimuli)
-    methods = [*stimuli.methods, _METHODS, *[_TEST_METHODS] * bool(nulls)]
+    methods = [*stimuli.methods, _METHODS]
+    methods += [_TEST_METHODS, *stimuli.bundling("we flipped the signs of")] if nulls else []
     return Result(section, outputs, methods, shared={name: covariances[name]["average"] for name in nulls})
 
 

@@ -58,7 +58,8 @@ def trajectories(stimuli: Stimuli, *, seed: int) -> Result:
             frames[stimulus.name] = np.array([round(boundary.onset / tr) for boundary in found], int)
     outputs.append(Output(BOUNDARIES, boundaries := pd.DataFrame(rows, columns=["stimulus", *BOUNDARIES.columns])))
     shared = frames | {"views": np.array(json.dumps(trajectory_views(stimuli.with_joined)))}
-    return Result(_section(stimuli, frames, boundaries), outputs, [*stimuli.methods, _BOUNDARY_METHODS], shared=shared)
+    methods = [*stimuli.methods, _BOUNDARY_METHODS, *stimuli.bundling("the test of boundaries compared the sums of")]
+    return Result(_section(stimuli, frames, boundaries), outputs, methods, shared=shared)
 
 
 @pictured(
