@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
 from bids_manifold.analyses.boundaries import shared_change_p
-from bids_manifold.analyses.classification import PERMUTATIONS, REPEATS, Features, classify
+from bids_manifold.analyses.classification import PERMUTATIONS, Features, classify
 from bids_manifold.analyses.design import Design
 from bids_manifold.analyses.dimensionality import average_dimensionality
 from bids_manifold.analyses.inference import FLIPS
@@ -68,7 +68,7 @@ def _classification(name: str, windows: int, size: int, rng: np.random.Generator
             permuted[run[test]][::windows], model.decision_function(values[test]).reshape(-1, windows).mean(1)
         )
 
-    baseline = seconds(one_fold, folds_timed) * 5 * REPEATS * (PERMUTATIONS + 1)
+    baseline = seconds(one_fold, folds_timed) * 5 * design.repeats * (PERMUTATIONS + 1)
     show(name, seconds(lambda: classify(design, Features(values, run), 0), 1), baseline, "s", "(loop extrapolated)")
 
 

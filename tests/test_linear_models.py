@@ -105,7 +105,7 @@ def test_what_cannot_be_tested_is_refused_or_has_no_p(people):
 )
 def test_with_nothing_to_find_few_tests_reject(make, case, names, monkeypatch):
     monkeypatch.setattr(comparisons, "PERMUTATIONS", 99)
-    monkeypatch.setattr(regression, "REPEATS", 1)
+    monkeypatch.setattr("bids_manifold.analyses.design.REPEATS", 1)
     rates = calibration.rejected(partial(make, case), 50)
     assert max(rates[name] for name in names) <= 0.14
 
@@ -115,10 +115,10 @@ def test_the_predictions_are_scikit_learns_ridge_with_the_nuisance_fitted_in_eac
     runs = pd.DataFrame({"participant": people["who"], "family": people["who"], "label": scores})
     comparison = Comparison.of(runs, people[["age"]], 0)
     rng, age, expected = np.random.default_rng(0), people[["age"]], np.zeros(19)
-    for test in (test for _ in range(regression.REPEATS) for test in comparison.design.folds(rng)):
+    for test in (test for _ in range(10) for test in comparison.design.folds(rng)):
         x, y = (each - LinearRegression().fit(age[~test], each[~test]).predict(age) for each in (features, scores))
         ridge = Ridge(np.square(x[~test]).sum(axis=1).mean()).fit(x[~test], y[~test])
-        expected[test] += ridge.predict(x[test]) / regression.REPEATS
+        expected[test] += ridge.predict(x[test]) / 10
     np.testing.assert_allclose(regression.regress(comparison, [features])[1].adjusted, expected, atol=1e-8)
 
 

@@ -22,7 +22,6 @@ from bids_manifold.analyses.inference import mean_of_present, permutation_p
 from bids_manifold.analyses.nuisance import residuals
 from bids_manifold.workers import in_threads
 
-REPEATS = 10
 PERMUTATIONS = 999
 _FOLDS_AT_ONCE = 4  # A fold takes up to half a GB in a large study.
 _SAMPLES_A_FEATURE = 10
@@ -77,6 +76,11 @@ class _Fold(NamedTuple):
     test: np.ndarray
     scores: np.ndarray
     predicted: np.ndarray
+
+
+def _likeliest(scores: np.ndarray) -> np.ndarray:
+    """Return the class of every row of samples × classes. A tie goes to the first, whatever the rounding errors."""
+    return (scores > scores.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
 
 
 def _wins(fold: _Fold, labellings: np.ndarray) -> np.ndarray:
@@ -162,9 +166,7 @@ class _CrossValidation:
             model = fit_discriminant(means[~test], *fitted, len(self.design.classes))
             slopes = matrix @ model.slopes[0].T
         samples = self.values[test[self.unit] & (rows is None)]
-        scores = samples @ slopes - mean @ slopes + model.intercepts[0].T
-        # A sample midway between two classes goes to the first, and not wherever rounding errors would send it.
-        predicted = (scores > scores.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1)
+        predicted = _likeliest(samples @ slopes - mean @ slopes + model.intercepts[0].T)
         return _Fold(test, model.log_odds(means[test]), predicted)
 
     def adjusted(self, nuisance: np.ndarray, fitted: np.ndarray) -> np.ndarray:
@@ -213,7 +215,7 @@ def classify(
     seed: int,
     held_out: Iterable[str] = (),
     permutations: int = PERMUTATIONS,
-    repeats: int = REPEATS,
+    repeats: int | None = None,
 ) -> Classification:
     """Cross-validate a linear discriminant, and test its AUC by permuting the labels.
 
@@ -222,7 +224,7 @@ def classify(
     permutation. One seed gives all feature sets the same folds and permutations. `held_out` names the participants for
     `heldout_accuracy`.
     """
-    rng = np.random.default_rng(seed)
+    rng, repeats = np.random.default_rng(seed), repeats or design.repeats
     validation = _CrossValidation(design, features)
     tests = [test for _ in range(repeats) for test in design.folds(rng)]
     labellings = design.labellings(0 if design.is_confounded else permutations, seed)
@@ -285,7 +287,7 @@ def evaluate_rule(
     """
     scoring, scores = _CrossValidation(design, features), rule_scores(design, features, rule)
     labellings = design.labellings(permutations, seed)
-    predicted = (rule[:, :-1] @ scoring.values.T + rule[:, -1:]).argmax(axis=0)
+    predicted = _likeliest(scoring.values @ rule[:, :-1].T + rule[:, -1])
     plain = _Fold(np.ones(len(design.labels), bool), scores[None], predicted)
     adjusted = residuals(scores.T, design.by_unit(design.regressors), design.weights).T
     aucs = _auc([plain._replace(scores=np.broadcast_to(adjusted, (len(labellings), *scores.shape)))], labellings)

@@ -1,5 +1,6 @@
 """This module says who is compared with whom in a classification: its units, its folds and its permutations."""
 
+import math
 import pickle
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,6 +16,8 @@ from bids_manifold.analyses.permutations import Exchanges, allowed_exchanges, pe
 MIN_PER_CLASS = 4
 MOST_CLASSES = 20
 FOLDS = 5
+REPEATS = 10
+_PARTICIPANTS_TIMES_REPEATS = 4000
 _DRAWS_FOR_OVERLAP = 200
 _FEWEST_MOVED = 2  # A permutation moves this many labels of a class in the smallest design that is allowed.
 _LEAST_OVERLAP = 0.1
@@ -23,6 +26,11 @@ _LEAST_OVERLAP = 0.1
 def varies_within_people(runs: pd.DataFrame) -> bool:
     """Tell whether most participants have several labels. A few whose diagnosis changed do not make it a state."""
     return bool((runs.groupby("participant")["label"].nunique() > 1).mean() > 0.5)
+
+
+def repeats_for(participants: int) -> int:
+    """Return how often cross-validation is repeated. The luck of one split matters less in a larger cohort."""
+    return min(REPEATS, math.ceil(_PARTICIPANTS_TIMES_REPEATS / participants))
 
 
 @lru_cache(maxsize=4)
@@ -78,6 +86,10 @@ class Design:
         """Return the units' weights, which add up to 1 for every participant."""
         _, participant, counts = np.unique(self.participants, return_inverse=True, return_counts=True)
         return 1 / counts[participant]
+
+    @property
+    def repeats(self) -> int:
+        return repeats_for(len(set(self.participants)))
 
     def folds(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yield a mask of the test units for every fold. A family is never split.

@@ -80,9 +80,13 @@ def fit_discriminant(
 
     With the whitening `matrix`, the means are only centred, and the slopes apply to such. That suits few labellings.
     """
-    membership = (labellings[:, None, :] == np.arange(classes)[:, None]) * (weights / weights.sum())
-    shares = membership.sum(axis=2, keepdims=True)
-    centres = np.tensordot(membership.astype(means.dtype), means, 1) / np.where(shares > 0, shares, 1)
+    weights, members = weights / weights.sum(), [labellings == label for label in range(classes)]
+    shares = np.stack([np.einsum("lu,u->l", member, weights) for member in members], axis=1)[:, :, None]
+    weighted = means * weights[:, None].astype(means.dtype)
+    # The last class has what the others leave, which saves a product.
+    sums = [member.astype(means.dtype) @ weighted for member in members[:-1]]
+    sums.append(weighted.sum(axis=0, dtype=float) - sum(sums))
+    centres = np.stack(sums, axis=1) / np.where(shares > 0, shares, np.inf)
     centres = centres if matrix is None else centres @ matrix
     # W differs from the identity only along the centres, so only a matrix of classes × classes has to be inverted.
     slopes = np.linalg.inv(np.eye(classes) - centres @ centres.mT * shares.mT) @ centres

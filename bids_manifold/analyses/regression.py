@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg, stats
 
 from bids_manifold.analyses.auc_interval import independent_units
-from bids_manifold.analyses.classification import REPEATS
 from bids_manifold.analyses.comparisons import Comparison
 from bids_manifold.analyses.inference import correlations, cosines, fisher_z, permutation_p
 from bids_manifold.analyses.nuisance import basis_of, residuals, with_constant
@@ -105,7 +104,7 @@ def regress(comparison: Comparison, candidates: Iterable[np.ndarray]) -> tuple[i
     sites and families, and the predictor is refitted. p allows for the choice among the candidates.
     """
     rng, candidates = np.random.default_rng(comparison.seed), list(candidates)
-    tests = [test for _ in range(REPEATS) for test in comparison.design.folds(rng)]
+    tests = [test for _ in range(comparison.design.repeats) for test in comparison.design.folds(rng)]
     scores, permuted = comparison.effect, comparison.effects.T
     products = [features @ features.T for features in candidates]
     smoothers = [_smoother(each, comparison.nuisance, tests) for each in products]

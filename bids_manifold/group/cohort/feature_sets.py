@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bids_manifold.analyses.classification import Features
+from bids_manifold.analyses.design import FOLDS, repeats_for
 from bids_manifold.console import counted
 from bids_manifold.group.cohort.features import WFNC_INPUTS, WindowFeatures
 
@@ -55,6 +56,13 @@ def feature_labels(rows: pd.DataFrame) -> pd.Series:
     """Name the feature sets for an axis, each with its size."""
     names = feature_names(rows).str.removeprefix("the ").str.replace(r" of \d+ features$", "", regex=True)
     return names + " (" + rows["size"].map(lambda size: counted(size, "feature")) + ")"
+
+
+def cross_validation(rows: pd.DataFrame, unit: str) -> str:
+    """Describe the cross-validation behind these rows of a table. Its targets may differ in their participants."""
+    *fewer, most = sorted(set(map(repeats_for, rows["n_participants"])))
+    repeats = f"{fewer[0]} to " if fewer else ""
+    return f"{repeats}{counted(most, 'repeat')} of {FOLDS}-fold cross-validation by {unit}"
 
 
 def baseline_methods(windows: WindowFeatures, rows: pd.DataFrame) -> list[str]:

@@ -10,8 +10,6 @@ from matplotlib.figure import Figure
 
 from bids_manifold.analyses import comparisons as comparing
 from bids_manifold.analyses import regression as predicting
-from bids_manifold.analyses.classification import REPEATS
-from bids_manifold.analyses.design import FOLDS
 from bids_manifold.analyses.nuisance import residuals
 from bids_manifold.analyses.tables import with_q
 from bids_manifold.derivatives.fitted import FittedAnalysis
@@ -20,6 +18,7 @@ from bids_manifold.group.cohort.feature_sets import (
     BASELINES,
     Predictors,
     baseline_methods,
+    cross_validation,
     feature_labels,
     feature_names,
     feature_sets,
@@ -257,10 +256,7 @@ def _warnings(target: str, rows: pd.DataFrame) -> Iterator[str]:
 
 def _methods(table: pd.DataFrame, unit: str, is_applied: bool) -> list[str]:
     targets = in_words(table["target"].unique())
-    how = (
-        f"by ridge regression, in {REPEATS} repeats of {FOLDS}-fold cross-validation by {unit}, with the nuisance "
-        "regressed out within each fold"
-    )
+    how = f"by ridge regression, in {cross_validation(table, unit)}, with the nuisance regressed out within each fold"
     return [
         f"We predicted {targets} {'with the predictors of an earlier analysis' if is_applied else how}.",
         "The partial correlation of predictions and scores has Fisher's 95% interval"

@@ -10,15 +10,21 @@ import pandas as pd
 
 from bids_manifold.analyses import classification as classifying
 from bids_manifold.analyses.block_design import BlockDesign
-from bids_manifold.analyses.classification import PERMUTATIONS, POINT_FIGURES, REPEATS, Classification, Features
-from bids_manifold.analyses.design import FOLDS, Design, varies_within_people
+from bids_manifold.analyses.classification import PERMUTATIONS, POINT_FIGURES, Classification, Features
+from bids_manifold.analyses.design import Design, varies_within_people
 from bids_manifold.analyses.inference import Test, welch
 from bids_manifold.analyses.tables import tests_table, with_q
 from bids_manifold.console import abbreviated, tracked
 from bids_manifold.derivatives.fitted import FittedAnalysis
 from bids_manifold.group.cohort import Earlier, Exclusions, Phenotypes, Sites, WindowFeatures
 from bids_manifold.group.cohort.cases import find_cases
-from bids_manifold.group.cohort.feature_sets import Predictors, baseline_methods, feature_sets, features_of
+from bids_manifold.group.cohort.feature_sets import (
+    Predictors,
+    baseline_methods,
+    cross_validation,
+    feature_sets,
+    features_of,
+)
 from bids_manifold.group.cohort.newcomers import for_apply
 from bids_manifold.group.cohort.nuisance import listed_nuisance, training_follows
 from bids_manifold.group.step import TESTS, Output, Result, Section, UnsupportedAnalysisError, noting, step
@@ -208,13 +214,13 @@ class _Classifications:
             self._add_row(keys, design, result, source=source, part=self._part(source, size))
 
 
-def _methods(targets: Mapping[str, Target], unit: str, is_applied: bool) -> Iterator[str]:
+def _methods(targets: Mapping[str, Target], validation: str, is_applied: bool) -> Iterator[str]:
     if is_applied:
         yield "Classifiers from an earlier analysis were tested on new participants without refitting."
     else:
         yield (
             f"We classified {in_words(targets)} from the context embedding with a ridge-regularised linear"
-            f" discriminant, in {REPEATS} repeats of {FOLDS}-fold cross-validation by {unit}."
+            f" discriminant, in {validation}."
         )
     where = "of the scores" if is_applied else "of the features within each fold"
     for name, target in targets.items():
@@ -272,8 +278,8 @@ def classification(
         outputs.append(Output(SEEDS, seeds.drop(columns="context_size")))
         tests["models"] = tests_table(_between_models(seeds))
     section = classification_section(table, seeds, found.targets, notes, is_applied)
-    methods, results = list(_methods(found.targets, phenotypes.unit, is_applied)), list(results_of(table))
+    methods = list(_methods(found.targets, cross_validation(table, phenotypes.unit), is_applied))
     methods += baseline_methods(windows, table)
     if len(tests.get("models", ())):
         methods.append("The variants' accuracies were compared by Welch's t-test over seeds.")
-    return Result(section, outputs, methods, tests, found.predictors.shared(), fitted, results)
+    return Result(section, outputs, methods, tests, found.predictors.shared(), fitted, list(results_of(table)))
