@@ -44,7 +44,8 @@ class Peers:
         self.runs, self.people = runs, people
         self.samples = np.concatenate([run.samples for run in runs])
         self.lengths = [len(run.samples) for run in runs]
-        rows = (connectivity.window_correlations(run.samples[run.rows], run.kept[run.rows]) for run in runs)
+        units = (connectivity.unit_windows(run.samples[run.rows], run.kept[run.rows]) for run in runs)
+        rows = map(connectivity.window_correlations, units)
         self.wfnc = np.concatenate(list(rows))
 
     def _over_windows(self, by_sample: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
-from itertools import islice
 from multiprocessing.process import BaseProcess
 from typing import Any
 
@@ -111,14 +110,21 @@ def in_workers[Item, Result](
             pool.shutdown(cancel_futures=True)
 
 
-def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], most: int = 16) -> list[Result]:
-    """Return the result for each item, computed in up to `most` threads.
+def from_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], most: int = 16
+) -> Iterator[Result]:
+    """Yield the result for each item in order, computed in up to `most` threads.
 
-    This suits numpy's small factorisations, which release the GIL but cannot use several cores each. The items are
-    taken a batch at a time, because the caller may make them only as they are needed.
+    This suits numpy's small products and factorisations, which release the GIL but cannot use several cores each. Only
+    a few items are taken ahead, so that neither they nor their results need all be held.
     """
-    results, remaining, count = list[Result](), iter(items), min(available_cores(), most)
+    count = min(available_cores(), most)
     with _controller().limit(limits=1), ThreadPoolExecutor(count) as pool:
-        while batch := list(islice(remaining, 4 * _QUEUED_PER_WORKER * count)):
-            results += (pool.map if min(count, len(batch)) > 1 else map)(function, batch)
-    return results
+        yield from (
+            pool.map(function, items, buffersize=_QUEUED_PER_WORKER * count) if count > 1 else map(function, items)
+        )
+
+
+def in_threads[Item, Result](function: Callable[[Item], Result], items: Iterable[Item], most: int = 16) -> list[Result]:
+    """Return all the results of `from_threads`."""
+    return list(from_threads(function, items, most))

@@ -7,7 +7,12 @@ from sklearn.metrics import roc_auc_score
 
 from bids_manifold.analyses import classification, discriminant
 from bids_manifold.analyses.classification import Features, _auc, _Fold, classify
-from bids_manifold.analyses.connectivity import tangent_connectivity, tangent_whitening, window_correlations
+from bids_manifold.analyses.connectivity import (
+    tangent_connectivity,
+    tangent_whitening,
+    unit_windows,
+    window_correlations,
+)
 from bids_manifold.analyses.design import Design
 from bids_manifold.analyses.discriminant import fit_discriminant, whitening
 
@@ -47,6 +52,13 @@ def test_single_precision_gives_the_same_figures_for_many_features(monkeypatch):
     single = classify(*arguments, permutations=99, repeats=2)
     assert single.figures() == pytest.approx(double.figures(), abs=1e-3, nan_ok=True)
     assert 0 < np.abs(single.scores - double.scores).max() < 1e-3
+
+
+@pytest.mark.parametrize("rounding", [-1e-15, 0, 1e-15])
+def test_a_sample_midway_between_two_classes_goes_to_the_first(rounding):
+    labels = np.arange(20) % 2
+    features, rule = Features(labels[:, None] * 2.0, np.arange(20)), np.array([[0, 0], [1, rounding]])
+    assert classification.evaluate_rule(design_of(labels), features, rule, 0, 9).window_balanced_accuracy == 1
 
 
 def test_a_planted_difference_is_found():
@@ -113,7 +125,7 @@ def test_wfnc_is_pearsons_over_the_kept_samples():
     values[:, :, 3] = 0
     expected = np.zeros((4, 4))
     expected[:3, :3] = np.corrcoef(values[0, 3:, :3].T)
-    assert window_correlations(values, kept)[0] == pytest.approx(expected[np.triu_indices(4, 1)])
+    assert window_correlations(unit_windows(values, kept))[0] == pytest.approx(expected[np.triu_indices(4, 1)])
 
 
 def test_choosing_the_better_of_two_feature_sets_keeps_p_uniform():

@@ -103,7 +103,9 @@ def test_a_wide_run_is_cleaned_as_a_narrow_one_is_even_under_a_strong_drift(cens
     rng, kept = np.random.default_rng(0), ~np.isin(np.arange(400), censored)
     series = rng.standard_normal((400, 8100)) + 100 * np.linspace(0, 1, 400)[:, None] ** 2
     confounds = rng.standard_normal((400, 3))
+    cleaning._blockwise_matrix.cache_clear()
     wide, narrow = (clean(values, 0.5, kept, (0.01, 0.1), confounds) for values in (series, series[:, :50]))
+    assert cleaning._blockwise_matrix.cache_info()[:2] == (0, 1)  # Only the wide run was cleaned in blocks.
     assert wide[:, :50].numpy() == pytest.approx(narrow.numpy(), abs=2e-4)
 
 

@@ -16,7 +16,7 @@ lazy from nilearn.connectome import ConnectivityMeasure
 # The DSVAE paper's input had this many. The tangent space of hundreds of regions costs minutes and gains nothing.
 COMPONENTS = 53
 _MODULES = 7
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE = 32
 _WFNC_SAMPLE_BYTES = 2**29
 
 
@@ -33,15 +33,15 @@ def unit_windows(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
     return centred
 
 
-def window_correlations(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Return the wFNC as windows × pairs of regions, from windows × samples × regions. An empty region's is 0."""
-    pairs = np.triu(np.ones((values.shape[2],) * 2, bool), k=1)
-    rows = ((window.T @ window)[pairs] for window in unit_windows(values, kept))
-    return np.fromiter(rows, np.dtype((values.dtype, (int(pairs.sum()),))), len(values))
+def window_correlations(unit: np.ndarray) -> np.ndarray:
+    """Return the wFNC of these `unit_windows`, as windows × pairs of regions. An empty region's is 0."""
+    pairs = np.triu(np.ones((unit.shape[2],) * 2, bool), k=1)
+    rows = ((window.T @ window)[pairs] for window in unit)
+    return np.fromiter(rows, np.dtype((unit.dtype, (int(pairs.sum()),))), len(unit))
 
 
-def wfnc_scorer(components: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """Return a function of (values, kept) that projects the windows' wFNC on these `principal_components`.
+def wfnc_scorer(components: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function that projects the wFNC of `unit_windows` on these `principal_components`.
 
     It takes a few rows of the matrix at a time, from the diagonal on. That skips the lower triangle without picking out
     pairs of regions, and stays in the processor's cache.
@@ -53,8 +53,7 @@ def wfnc_scorer(components: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np
     starts, offset = range(0, regions, _ROWS_AT_ONCE), axes @ mean
     strips = [full[start : start + _ROWS_AT_ONCE, start:].reshape(-1, len(axes)) for start in starts]
 
-    def scores(values: np.ndarray, kept: np.ndarray) -> np.ndarray:
-        unit = unit_windows(values, kept)
+    def scores(unit: np.ndarray) -> np.ndarray:
         products = (unit[:, :, start : start + _ROWS_AT_ONCE].mT @ unit[:, :, start:] for start in starts)
         return sum(rows.reshape(len(unit), -1) @ strip for rows, strip in zip(products, strips, strict=True)) - offset
 

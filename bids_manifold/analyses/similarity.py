@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist, squareform
 
 from bids_manifold.analyses.comparisons import Comparison
 from bids_manifold.analyses.design import Design
@@ -68,6 +69,24 @@ def _pair_nuisance(design: Design, first: np.ndarray, second: np.ndarray) -> np.
     return np.hstack([own[first] + own[second], own[first] * own[second], np.abs(own[first] - own[second])])
 
 
+def _model_correlations(ranks: np.ndarray, similarity: np.ndarray, is_pair: np.ndarray) -> list[np.ndarray]:
+    """Correlate the z-scored similarity of the pairs with −|a − b| and with a + b, for each row of people's ranks.
+
+    Both matrices are people × people, and 0 where two people make no pair. Only |a − b| needs a pass over the pairs.
+    """
+    partners, weights = is_pair.sum(axis=1), np.array([squareform(similarity), squareform(is_pair)])
+    squares, twice_products = np.square(ranks) @ partners, (ranks @ is_pair * ranks).sum(axis=1)
+    with_distance, distances = np.transpose([weights @ pdist(row[:, None], "cityblock") for row in ranks])
+
+    def r(with_similarity: np.ndarray, total: np.ndarray, total_squares: np.ndarray) -> np.ndarray:
+        return with_similarity / np.sqrt(partners.sum() / 2 * total_squares - total**2)
+
+    return [
+        -r(with_distance, distances, squares - twice_products),
+        r(ranks @ similarity.sum(axis=1), ranks @ partners, squares + twice_products),
+    ]
+
+
 def score_similarity(correlations: np.ndarray, comparison: Comparison) -> pd.DataFrame:
     """Test whether people whose scores are alike have trajectories that are alike. Relatives make no pair.
 
@@ -80,13 +99,11 @@ def score_similarity(correlations: np.ndarray, comparison: Comparison) -> pd.Dat
     if len(first) < len(correlations):
         raise UnsupportedAnalysisError("Too few unrelated participants share their frames.")
     adjusted = residuals(stats.rankdata(strangers[first, second]), _pair_nuisance(comparison.design, first, second))
-    similarity, r = (adjusted / max(adjusted.std(), 1e-9)).astype(np.float32), []
+    similarity = np.zeros(strangers.shape)
+    similarity[first, second] = similarity[second, first] = adjusted / max(adjusted.std(), 1e-9)
     scores = comparison.beyond_nuisance(comparison.effects[: PERMUTATIONS + 1])
-    ranks = stats.rankdata((scores / scores.std()).round(9), axis=1).astype(np.float32)
-    for batch in _batches(ranks, len(first)):
-        one, other = batch[:, first], batch[:, second]
-        r.append([model @ similarity / len(first) / model.std(axis=1) for model in (-np.abs(one - other), one + other)])
-    nearest, high = np.hstack(r).astype(float)
+    ranks = stats.rankdata((scores / scores.std()).round(9), axis=1)
+    nearest, high = _model_correlations(ranks, similarity, ~np.isnan(strangers) * 1.0)
     p = permutation_p(nearest[0], nearest[1:]), permutation_p(abs(high[0]), np.abs(high[1:]))
     rows = zip(("nearest", "high"), [len(correlations)] * 2, [len(first)] * 2, (nearest[0], high[0]), p, strict=True)
     return pd.DataFrame(rows, columns=COLUMNS)

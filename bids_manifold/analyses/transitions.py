@@ -96,15 +96,23 @@ def _shifted_p(runs: Sequence[EventRun], lags: np.ndarray, rng: np.random.Genera
     shares = rng.random((draws + 1, len(starts)))
     shares[0] = 0
     totals, counts = np.zeros((2, draws + 1, len(lags)))
+    # Runs of one timing are shifted to the same frames, so their changes can be summed first.
+    by_timing = defaultdict(list)
     for run in runs:
-        frames, onsets = len(run.speed), np.array([time for time in run.onsets if 0 <= time < run.task_seconds])
-        shifted = onsets + shares[:, np.searchsorted(starts, onsets, "right") - 1] * run.task_seconds
-        places = (shifted % run.task_seconds / run.tr).round().astype(int)
+        by_timing[tuple(run.onsets), run.tr, run.task_seconds, len(run.speed)].append(run.speed)
+    for (times, tr, task_seconds, frames), speeds in by_timing.items():
+        onsets = np.array([time for time in times if 0 <= time < task_seconds])
+        shifted = onsets + shares[:, np.searchsorted(starts, onsets, "right") - 1] * task_seconds
+        places = (shifted % task_seconds / tr).round().astype(int)
         draw, event = np.nonzero(places < frames)
         chosen = sparse.csr_array((np.ones(len(draw)), (draw, places[draw, event])), (draws + 1, frames))
-        change_after_frame = changes(locked(run.speed, run.tr, np.arange(frames) * run.tr, lags))
-        totals += chosen @ np.nan_to_num(change_after_frame)
-        counts += chosen @ ~np.isnan(change_after_frame)
+        summed, known = np.zeros((2, frames, len(lags)))
+        for speed in speeds:
+            change_after_frame = changes(locked(speed, tr, np.arange(frames) * tr, lags))
+            summed += np.nan_to_num(change_after_frame)
+            known += ~np.isnan(change_after_frame)
+        totals += chosen @ summed
+        counts += chosen @ known
     # Dividing by √n keeps a draw's noise the same however many of its onsets fall where there is no speed.
     sizes = np.abs(totals) / np.sqrt(np.where(counts, counts, np.nan))
     p = (sizes >= sizes[0] * (1 - 1e-9)).sum(axis=0) / (counts > 0).sum(axis=0).clip(min=1)

@@ -46,14 +46,12 @@ def matched_regions(names: Sequence[str], regions: Sequence[str]) -> tuple[list[
 
 def _in_model_order(recording: Recording, space: Space) -> np.ndarray:
     names, count = recording.region_names, recording.regions.shape[1]
-    if names is None or space.regions == numbered_regions(len(space.regions)):
+    if names is None or space.regions in (list(names), numbered_regions(len(space.regions))):
         if count != len(space.regions):
             raise DataError(
                 f"has {count} columns where the model has {len(space.regions)} regions. Give every run the same "
                 "regions, with one frame a row."
             )
-        return recording.regions
-    if list(names) == space.regions:
         return recording.regions
     positions, extra = matched_regions(names, space.regions)
     missing = [name for name, position in zip(space.regions, positions, strict=True) if position is None]

@@ -14,7 +14,7 @@ from bids_manifold.cortex.views import BACKGROUND, MEDIAL_WALL, PRINT_WIDTH, SCR
 from bids_manifold.reports.figures import panels, robust_limit
 
 SIDES = "From the left: left lateral, left medial, right medial, right lateral."
-_PRINT_DPI = 200
+_LOWEST_PRINT_DPI = 200
 
 
 class _CortexImage(AxesImage):
@@ -33,7 +33,7 @@ class _CortexImage(AxesImage):
         self.set_data(self._colours.take(four_views(width), axis=0))
 
     def draw(self, renderer: RendererBase) -> None:
-        is_for_print = renderer.option_scale_image() or self.figure.dpi >= _PRINT_DPI
+        is_for_print = renderer.option_scale_image() or self.figure.dpi >= _LOWEST_PRINT_DPI
         self._paint(PRINT_WIDTH if is_for_print else SCREEN_WIDTH)
         super().draw(renderer)
 

@@ -1,7 +1,7 @@
 """This module computes the windows' embeddings and the connectivity baselines, once and without seeing any label."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -18,7 +18,9 @@ from bids_manifold.group.cohort.members import Exclusions, Member, grouped, map_
 from bids_manifold.group.cohort.memo import Memo
 from bids_manifold.models.description import Fit
 from bids_manifold.windows import Windows
+from bids_manifold.workers import from_threads
 
+_RUNS_AT_ONCE = 8
 _RUNS_TO_FIT = 400
 _WINDOWS_FOR_GEOMETRY = 600
 # Windowed connectivity (wFNC) is computed between regions, and between the components that the default encoder uses.
@@ -35,9 +37,10 @@ class _Series(NamedTuple):
     def of(cls, windows: Windows, chosen: np.ndarray | slice = slice(None)) -> _Series:
         return cls(windows.samples[windows.rows[chosen]], windows.kept[windows.rows[chosen]])
 
-    def wfnc_inputs(self, patterns: np.ndarray) -> dict[str, _Series]:
-        """Return the series of the regions, and their projections on the components' patterns."""
-        return {"regions": self, "components": _Series(connectivity.unit_windows(*self) @ patterns, self.kept)}
+    def wfnc_inputs(self, patterns: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the `unit_windows` of the regions, and those of their projections on the components' patterns."""
+        unit = connectivity.unit_windows(*self)
+        return {"regions": unit, "components": connectivity.unit_windows(np.tensordot(unit, patterns, 1), self.kept)}
 
 
 class Sampled(NamedTuple):
@@ -151,17 +154,27 @@ class WindowFeatures:
         windows = self.series(member)
         return connectivity.unit_windows(windows.samples[None], windows.kept[None])[0]
 
+    def over_runs[Value](self, compute: Callable[[int], Value], title: str) -> Iterator[Value]:
+        """Yield the result for each position in `members`. Threads compute them, from the runs' `series`."""
+        _ = self._connectivity  # It forks, which it cannot do beside threads.
+        return from_threads(compute, tracked(range(len(self.members)), title), _RUNS_AT_ONCE)
+
     def mean_connectivity(self, groups: np.ndarray, weights: np.ndarray, grouped_by: str) -> dict[int, np.ndarray]:
         """Return the weighted mean wFNC of each group of windows. Group -1 is left out."""
-        sums: dict[int, np.ndarray] = {}
-        start, _ = 0, self._connectivity  # Its progress bar comes first.
-        for member in tracked(self.members, f"Averaging connectivity by {grouped_by}"):
-            rows = slice(start, start := start + member.windows)
-            if (groups[rows] >= 0).any():
-                unit = self.unit_windows(member) * np.sqrt(weights[rows], dtype=np.float32)[:, None, None]
-                for group in set(groups[rows].tolist()) - {-1}:
-                    sums[group] = sums.get(group, 0) + connectivity.summed_correlations(unit[groups[rows] == group])
-        return {group: sums[group] / weights[groups == group].sum() for group in sorted(sums)}
+
+        def of_run(run: int) -> dict[int, np.ndarray]:
+            own, sums = slice(*np.searchsorted(self.run_of_window, [run, run + 1])), {}
+            for group in set(groups[own].tolist()) - {-1}:
+                unit = self.unit_windows(self.members[run], rows := groups[own] == group)
+                unit *= np.sqrt(weights[own][rows], dtype=np.float32)[:, None, None]
+                sums[group] = connectivity.summed_correlations(unit)
+            return sums
+
+        totals = defaultdict[int, np.ndarray](lambda: np.zeros((len(self.cohort.left_out),) * 2, np.float32))
+        for sums in self.over_runs(of_run, f"Averaging connectivity by {grouped_by}"):
+            for group, matrix in sums.items():
+                totals[group] += matrix
+        return {group: totals[group] / weights[groups == group].sum() for group in sorted(totals)}
 
     @cached_property
     def _fitted(self) -> tuple[dict[str, np.ndarray], Sampled]:
@@ -181,9 +194,9 @@ class WindowFeatures:
         sample = _Series(*map(np.concatenate, zip(*series, strict=True)))
 
         rows = np.sort(rng.permutation(len(drawn))[:_WINDOWS_FOR_GEOMETRY])
-        subset = _Series(sample.values[rows], sample.kept[rows])
-        mean = connectivity.summed_correlations(connectivity.unit_windows(*subset)) / len(rows)
-        sampled = Sampled([drawn[row] for row in rows], wfnc_distances(connectivity.window_correlations(*subset)), mean)
+        subset = connectivity.unit_windows(sample.values[rows], sample.kept[rows])
+        mean = connectivity.summed_correlations(subset) / len(rows)
+        sampled = Sampled([drawn[row] for row in rows], wfnc_distances(connectivity.window_correlations(subset)), mean)
         if self._earlier_transforms:
             return self._earlier_transforms, sampled
 
@@ -195,7 +208,7 @@ class WindowFeatures:
         transforms["modules"] = connectivity.modules(mean)
         largest = max(fit.architecture["context_size"] + fit.trait_size for fit in self.stage.fits.values())
         for name, inputs in sample.wfnc_inputs(patterns).items():
-            correlations = connectivity.window_correlations(*inputs)
+            correlations = connectivity.window_correlations(inputs)
             transforms[name] = connectivity.principal_components(correlations, largest)
         return transforms, sampled
 
@@ -248,7 +261,7 @@ class WindowFeatures:
             kept = np.flatnonzero(~np.isnan(regions[:, 0]))
             censored = np.array([1 - len(kept) / (np.ptp(kept) + 1)])
             inputs = _Series.of(windows).wfnc_inputs(patterns)
-            scores = {name: scorers[name](*inputs[name]) for name in WFNC_INPUTS}
+            scores = {name: scorers[name](inputs[name]) for name in WFNC_INPUTS}
             return scores | {"tangent": self.tangent(regions, member.tr)[None], "censored": censored}, windows
 
         computed = defaultdict[str, list[np.ndarray]](list)

@@ -1,5 +1,6 @@
 """This step compares the geometry of the context embedding with that of windowed connectivity."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,7 @@ from bids_manifold.reports.figures import WIDTH, pictured, plane, plot_connectiv
 
 _GRID = 4
 _FEWEST_IN_A_CELL = 5
+_MOST_WINDOWS = 20_000  # More would not change the picture.
 
 GEOMETRY = Table(
     "geometry",
@@ -31,8 +33,10 @@ def _cell_connectivity(windows: WindowFeatures, points: np.ndarray) -> dict[tupl
     """Cut the plane of `points` into a grid at its quantiles, and return each cell's mean wFNC less that of all."""
     edges = np.quantile(points, np.linspace(0, 1, _GRID + 1)[1:-1], axis=0)
     cells = np.digitize(points[:, 1], edges[:, 1]) * _GRID + np.digitize(points[:, 0], edges[:, 0])
-    means, counts = windows.mean_connectivity(cells, np.ones(len(cells)), "place in the embedding"), np.bincount(cells)
-    overall = sum(mean * counts[cell] for cell, mean in means.items()) / len(cells)
+    cells[np.arange(len(cells)) % math.ceil(len(cells) / _MOST_WINDOWS) > 0] = -1
+    means = windows.mean_connectivity(cells, np.ones(len(cells)), "place in the embedding")
+    counts = np.bincount(cells[cells >= 0])
+    overall = sum(mean * counts[cell] for cell, mean in means.items()) / counts.sum()
     return {divmod(cell, _GRID): mean - overall for cell, mean in means.items() if counts[cell] >= _FEWEST_IN_A_CELL}
 
 

@@ -35,11 +35,12 @@ INDIVIDUALS = Table(
 
 
 def _rows(stimulus: Stimulus) -> Iterator[dict[str, Any]]:
-    panel = Panel.of(stimulus.tracks())
+    panel, axes = Panel.of(stimulus.tracks()), stimulus.axes
+    _ = panel.values.total  # Otherwise every thread would sum it.
     position = {stimulus.participants[number]: row for row, number in enumerate(panel.members)}
 
-    def measured(pair: tuple[Member, Individual]) -> list[dict[str, Any]]:
-        member, individual = pair
+    def measured(member: Member) -> list[dict[str, Any]]:
+        individual = Individual(panel, position[member.participant], stimulus.track_of(member), axes)
         keys = {"participant_id": f"sub-{member.participant}", "run": member.run.name, "stimulus": stimulus.name}
         parts = {(None, None): slice(0, None)} | {
             (each.clip, each.number): each.frames(stimulus.tr) for each in stimulus.viewings
@@ -50,12 +51,7 @@ def _rows(stimulus: Stimulus) -> Iterator[dict[str, Any]]:
             if (measures := individual.measures(frames))
         ]
 
-    # The runs are read in this thread, since they share one file.
-    runs = (
-        (member, Individual(panel, position[member.participant], stimulus.track_of(member), stimulus.axes))
-        for member in sorted(stimulus.sources, key=lambda member: member.run.name)
-        if member.participant in position
-    )
+    runs = sorted((run for run in stimulus.sources if run.participant in position), key=lambda run: run.run.name)
     return (row for rows in in_threads(measured, runs) for row in rows)
 
 

@@ -137,16 +137,23 @@ class _Finder:
     @cached_property
     def by_run(self) -> np.ndarray:
         """Return each run's mean correlation in each pair of networks."""
-        units = (self.windows.unit_run(member)[None] for member in self.windows.members)
-        return np.concatenate(list(map(self.pairs.of_windows, units)))
+
+        def of_run(run: int) -> np.ndarray:
+            return self.pairs.of_windows(self.windows.unit_run(self.windows.members[run])[None])[0]
+
+        return np.array(list(self.windows.over_runs(of_run, "Averaging pairs of networks")))
 
     def by_cluster(self, clusters: Arrays) -> np.ndarray:
         """Return the same for each run's windows in each cluster, as runs × (clusters × pairs)."""
         windows, every = self.windows, slice(None, None, self._stride)
         means = np.full((len(windows.members), len(clusters["centres"]), self.by_run.shape[1]), np.nan)
         assigned = np.split(clusters["assigned"] - 1, np.flatnonzero(self._position == 0)[1:])
-        for run, member in enumerate(tracked(windows.members, "Averaging pairs of networks by cluster")):
-            values, numbers = self.pairs.of_windows(windows.unit_windows(member, every)), assigned[run][every]
+
+        def of_run(run: int) -> np.ndarray:
+            return self.pairs.of_windows(windows.unit_windows(windows.members[run], every))
+
+        for run, values in enumerate(windows.over_runs(of_run, "Averaging pairs of networks by cluster")):
+            numbers = assigned[run][every]
             for number in np.unique(numbers):
                 means[run, number] = values[numbers == number].mean(axis=0)
         return means.reshape(len(means), -1)
