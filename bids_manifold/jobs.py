@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -11,17 +11,35 @@ from typing import Any
 # Each of these loads a separate copy of BLAS or OpenMP. numpy's is loaded already, by joblib.
 _THREADED_LIBRARIES = ("scipy.linalg", "sklearn", "torch")
 _nprocs: int | None = None
+# Each of these returns this process's share of the cores, or None once it need no longer share them.
+_shares: list[Callable[[], int | None]] = []
 
 
 def available_cores() -> int:
     """Return the fewest cores that the affinity mask, a container's quota, SLURM and `--nprocs` allow.
 
-    Without `--nprocs`, the user's OMP_NUM_THREADS takes its place.
+    Without `--nprocs`, the user's OMP_NUM_THREADS takes its place. While another process of this job works beside
+    this one, only this one's share is available.
     """
     from joblib import cpu_count
 
     allowances = os.environ.get("SLURM_CPUS_PER_TASK", ""), str(_nprocs or os.environ.get("OMP_NUM_THREADS"))
-    return min([cpu_count(), *(int(text) for text in allowances if text.isdigit() and int(text))])
+    limits = [int(text) for text in allowances if text.isdigit()] + [share() for share in _shares]
+    return min([cpu_count(), *filter(None, limits)])
+
+
+def is_sharing_cores() -> bool:
+    return any(share() for share in _shares)
+
+
+@contextmanager
+def share_of_cores(cores: int, is_alone: Callable[[], bool]) -> Iterator[None]:
+    """Within this block, keep `available_cores` to `cores` until `is_alone` says that the others have finished."""
+    _shares.append(lambda: None if is_alone() else cores)
+    try:
+        yield
+    finally:
+        _shares.pop()
 
 
 class ThreadLimit(ExitStack):

@@ -18,7 +18,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 
 from bids_manifold.errors import ManifoldError
-from bids_manifold.jobs import ThreadLimit, available_cores
+from bids_manifold.jobs import ThreadLimit, available_cores, share_of_cores
 
 _log = logging.getLogger(__name__)
 _QUEUED_PER_WORKER = 4
@@ -51,16 +51,29 @@ def can_fork() -> bool:
 
 @contextmanager
 def in_a_fork(function: Callable[[], None]) -> Iterator[BaseProcess]:
-    """Call the function in a fork while this block runs, and wait for it afterwards. An error in the block ends it."""
+    """Call the function in a fork while this block runs, and wait for it afterwards. An error in the block ends it.
+
+    Each of the two has half of the cores, until the other has finished.
+    """
+    context, cores = multiprocessing.get_context("fork"), available_cores()
+    finished = context.RawValue("b")
+
+    @contextmanager
+    def working(share: int) -> Iterator[None]:
+        with share_of_cores(share, lambda: finished.value):
+            yield
+        finished.value = True
 
     def call() -> None:
         _initialise_worker([])
-        function()
+        with working(cores // 2):
+            function()
 
-    process = multiprocessing.get_context("fork").Process(target=call)
+    process = context.Process(target=call)
     process.start()
     try:
-        yield process
+        with working(cores - cores // 2):
+            yield process
         process.join()
     finally:
         process.kill()

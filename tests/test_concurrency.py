@@ -1,17 +1,20 @@
 """Workers are forked safely, jobs take turns to train, and every library keeps to --nprocs."""
 
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import threading
 
 import pytest
-from support import run
+from support import model_ids, run
 
-from bids_manifold.errors import OutputError
+from bids_manifold.errors import DataError, OutputError
 from bids_manifold.jobs import available_cores, limited_threads
-from bids_manifold.workers import in_workers
+from bids_manifold.training.frame_encoder import FrameTrainer
+from bids_manifold.training.trainer import Trainer
+from bids_manifold.workers import in_a_fork, in_workers
 from bids_manifold.workflow import lease
 from bids_manifold.workflow.model_folder import _turn_to_train
 
@@ -31,8 +34,44 @@ def test_no_other_thread_is_alive_at_a_fork_on_a_terminal_or_under_the_lock(fres
     assert run(fresh, "participant", "--preset", "quick", "--participant-label", "01", "--nprocs", 2) == 0
     assert "100%" in capsys.readouterr().err
     assert [threads for threads, _ in seen] == [[threading.main_thread()]] * len(seen)
-    # Two workers read for the frame encoder, read for the context model, fit it, and then encode.
-    assert [locked for _, locked in seen] == [True] * 6 + [False] * 2
+    # A fork trains the frame encoder, workers may take over its core, and then two workers encode.
+    assert [locked for _, locked in seen] == [True] * max(len(seen) - 2, 1) + [False] * 2
+
+
+@forks
+def test_both_stages_at_once_give_the_model_of_one_core(fresh, finished, capfd):
+    assert run(fresh, "train", "--preset", "quick", "--nprocs", 1) == 0
+    assert model_ids(fresh) == model_ids(finished)
+    assert run(fresh, "train", "--preset", "quick", "--overwrite") == 0
+    assert "finished earlier" not in capfd.readouterr().err
+
+
+@forks
+def test_a_bad_run_that_only_the_fork_reads_is_reported_once(fresh, brief_training, monkeypatch, capfd):
+    def load(trainer, run):
+        if run.name == trainer.sample.runs["train"][0].name:
+            raise DataError("It is spoilt.")
+        return Trainer.load(trainer, run)
+
+    monkeypatch.setattr(FrameTrainer, "load", load)
+    assert run(fresh, "train", "--preset", "quick") == DataError.status
+    assert capfd.readouterr().err.count("It is spoilt.") == 1
+    assert set(model_ids(fresh)) == {"frames", "context"}
+
+
+@forks
+def test_a_fork_and_its_parent_share_the_cores_until_one_has_finished():
+    seen, may_end = multiprocessing.RawValue("i"), multiprocessing.get_context("fork").Event()
+
+    def work():
+        seen.value = available_cores()
+        may_end.wait()
+
+    with limited_threads(2), in_a_fork(work) as fork:
+        assert available_cores() == 1
+        may_end.set()
+        fork.join()
+        assert (seen.value, available_cores()) == (1, 2)
 
 
 @forks

@@ -87,6 +87,7 @@ class Runner:
     errors: dict[str, Exception] = field(default_factory=dict)  # of the steps that failed
     _inputs: dict[str, _Made] = field(default_factory=dict)
     _is_fork: bool = False
+    _cores: int = field(default_factory=available_cores)
 
     def _function(self, name: str) -> Callable[..., object] | None:
         return self.steps[name].run if name in self.steps else SHARED_INPUTS.get(name)
@@ -144,7 +145,7 @@ class Runner:
 
     def _compute(self, step: Step) -> None:
         # Two steps may run at once. A step's threads never depend on whether they do, since its last digits would.
-        with ThreadLimit(1 if step.stage == _FORKED_STAGE else max(available_cores() - 1, 1)):
+        with ThreadLimit(1 if step.stage == _FORKED_STAGE else self._cores - self._cores // 2):
             result, error, exclusions = self._call(step.run)
         if error and not isinstance(error, UnsupportedAnalysisError):
             if self._is_fork:

@@ -47,18 +47,25 @@ def check_magnitude(regions: np.ndarray, kept: np.ndarray) -> None:
         )
 
 
+def _row_medians(values: np.ndarray) -> np.ndarray:
+    """Return the median of each row of finite values. numpy's sort is vectorised, and so beats its own median."""
+    ordered, count = values.copy(order="C"), values.shape[1]
+    ordered.sort()
+    return (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
+
+
 def steady_frames(regions: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Return the kept frames, less the bright ones that open a scan and any spike that takes in most of the brain.
 
     The filter would spread them over minutes, and alike in everyone, so they would pass for a shared response. The
     signal settles over several frames, so the frames after an unsteady first one are censored at a lower threshold.
     """
-    values = regions[kept][:, varying(regions, kept)]
-    distances = np.abs(values - np.median(values, axis=0))
-    spread = 1.4826 * np.median(distances, axis=0)
+    values = regions[kept].T[varying(regions, kept)]
+    distances = np.abs(values - _row_medians(values)[:, None])
+    spread = 1.4826 * _row_medians(distances)
     if not spread.any():
         return kept
-    outlying = np.median(distances[:, spread > 0] / spread[spread > 0], axis=1)
+    outlying = _row_medians((distances[spread > 0] / spread[spread > 0, None]).T)
     opening = np.logical_and.accumulate(outlying > _SETTLED) & (outlying[0] > _UNSTEADY)
     steady = kept.copy()
     steady[kept] = ~opening & (outlying <= _SPIKE)

@@ -13,7 +13,7 @@ import torch
 
 from bids_manifold.console import log
 from bids_manifold.inputs.run import Run
-from bids_manifold.jobs import ThreadLimit
+from bids_manifold.jobs import ThreadLimit, available_cores, is_sharing_cores
 from bids_manifold.models.context.covariance_examples import Basis, Examples, Excerpt
 from bids_manifold.models.context.covariance_training import Objective, likelihood_gains
 from bids_manifold.models.context.paper import Widths
@@ -144,8 +144,7 @@ class ContextTrainer(Trainer):
     def train_share(self, index: int = 0, count: int = 1) -> bool:
         """Train every `count`-th fit from `index` on. Return False if no run is as long as a window.
 
-        Small networks gain little from threads, so they train side by side in workers. The paper's networks are large,
-        and autograd cannot be forked on a machine with a GPU, so in those cases the fits train in turn.
+        Small networks gain little from threads, so they train side by side in workers where they can.
         """
         if not self._sampled[0]["train"]:
             return False
@@ -157,11 +156,15 @@ class ContextTrainer(Trainer):
                 fit = fits[number]
                 shared = examples(fit.architecture["noise"]) if fit.network == "covariance" else None
                 due.append((fit, f"fit {number + 1} of {len(fits)}", shared))
-        if self.settings.preset == "paper" or torch.accelerator.is_available():
+        if not self.trains_in_forks:
             for task in due:
                 self._train(*task)
-        else:
-            with in_workers(lambda task: self._train(*task), due) as outcomes:
+            return True
+        while due:
+            # The frame encoder's cores may come free at any time, so until then only a few fits are begun.
+            size = available_cores() if is_sharing_cores() else len(due)
+            begun, due = due[:size], due[size:]
+            with in_workers(lambda task: self._train(*task), begun) as outcomes:
                 for _, finish in outcomes:
                     finish()
         return True

@@ -1,6 +1,7 @@
 """The frames stage trains the frame encoder, or takes it from `--frame-weights`."""
 
 import tempfile
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from bids_manifold.cortex.templates import CORTEX_VERTICES
 from bids_manifold.errors import UsageError
 from bids_manifold.files import writing
 from bids_manifold.inputs.run import Run, is_rest
-from bids_manifold.jobs import torchrun_share
+from bids_manifold.jobs import ThreadLimit, torchrun_share
 from bids_manifold.models.closed_form import LinearCoder, ProbabilisticPCA, regional_closed_form
 from bids_manifold.models.convolutional import ConvolutionalVAE
 from bids_manifold.models.dense import HIDDEN, DenseVAE, components_for
@@ -24,11 +25,13 @@ from bids_manifold.models.spool import FrameSpool
 from bids_manifold.models.store import NETWORKS, Fitted, frame_encoder
 from bids_manifold.models.surface_closed_form import surface_closed_form
 from bids_manifold.models.training import Rows, evenly_spaced, seeded
+from bids_manifold.preparation.failures import RaisedFailures
 from bids_manifold.preparation.loading import LoadedRun
 from bids_manifold.settings import FrameSettings
 from bids_manifold.training.checkpoints import Checkpoint
 from bids_manifold.training.reconstruction import Reconstructor, fit_baselines
 from bids_manifold.training.trainer import Trainer
+from bids_manifold.workers import can_fork, in_a_fork
 
 _FRAMES_TO_CHOOSE_BY = {"surface": 512, "regions": 8192}
 
@@ -43,18 +46,50 @@ def latent_size(space: Space, wanted: int | None) -> int:
 
 
 class FrameTrainer(Trainer):
+    _was_forked = False
+
+    @property
+    def _checkpoint(self) -> Checkpoint:
+        return self.checkpoint(FrameSettings.names())
+
+    @property
+    def _is_light(self) -> bool:
+        """Tell whether the runs are tables and the network is small, so that it gains little from threads."""
+        is_special = self.settings.frame_weights or torchrun_share()[1] > 1
+        return self.source.input.form == "table" and self.trains_in_forks and not is_special
+
+    @property
+    def can_fork(self) -> bool:
+        return self._is_light and can_fork() and not self._checkpoint.is_finished()
+
+    def in_a_fork(self) -> AbstractContextManager[object]:
+        """Return a context during which a fork trains the encoder. `train` then finds its checkpoint finished.
+
+        The fork stops at its first error or bad run without a word, and leaves it to `train` to meet and report that.
+        """
+
+        def train() -> None:
+            with suppress(Exception):
+                replace(self, failures=RaisedFailures()).train()
+
+        self._was_forked = True
+        return in_a_fork(train)
+
     def train(self) -> Fitted | None:
         """Return the frame encoder, or None in torchrun's further processes, which only share the gradient steps."""
         if self.settings.frame_weights:
             return self._from_published(self.settings.frame_weights)
-        if not is_rest(self.sample.runs["train"][0].task):
-            log.info("There are no rest runs, so the frame encoder trains on every task.")
-        checkpoint = self.checkpoint(FrameSettings.names())
-        if checkpoint.is_finished():
-            log.info("The frame encoder was finished earlier.")
+        if (checkpoint := self._checkpoint).is_finished():
+            if not self._was_forked:
+                log.info("The frame encoder was finished earlier.")
             fit, metadata = checkpoint.metadata()
             return Fitted({fit["variant"]: Fit(**fit)}, checkpoint.tensors(), metadata)
-        if fitted := self._fit_to_sample(checkpoint):
+        if not is_rest(self.sample.runs["train"][0].task):
+            log.info("There are no rest runs, so the frame encoder trains on every task.")
+        # The last digits must not depend on whether a fork trains it.
+        with ThreadLimit(1) if self._is_light else nullcontext():
+            fitted = self._fit_to_sample(checkpoint)
+        if fitted:
             checkpoint.finish(fitted.tensors, [*map(asdict, fitted.fits.values()), fitted.metadata])
         return fitted
 

@@ -17,7 +17,7 @@ from bids_manifold.inputs.run import Run, is_rest
 from bids_manifold.models.description import Description, Space, Stage
 from bids_manifold.models.metadata import Cleaning
 from bids_manifold.models.presets import PRESETS
-from bids_manifold.models.store import Model, pack_stage
+from bids_manifold.models.store import Fitted, Model, pack_stage
 from bids_manifold.preparation.failures import Failures
 from bids_manifold.preparation.input_space import atlas_files, input_space
 from bids_manifold.preparation.source import Source
@@ -160,6 +160,15 @@ def train(
     return train_stages(dataset, space, samples, settings, device, output, failures, previous)
 
 
+def _fits(frames: FrameTrainer, context: ContextTrainer, due: Sequence[str]) -> dict[str, Fitted | None]:
+    """Train the stages that are due, both at once where that is possible."""
+    if len(due) == 2 and frames.can_fork:
+        with frames.in_a_fork():
+            fitted = context.train()
+        return {"frames": frames.train(), "context": fitted}
+    return {name: (frames if name == "frames" else context).train() for name in due}
+
+
 def train_stages(
     source: Source,
     space: Space,
@@ -173,10 +182,12 @@ def train_stages(
     """Train the stages that are due on their samples. Return the model, and the names of those stages."""
     stages, due = _plan(space, samples, settings, previous)
     weights = {name: previous.weights[name] for name in stages} if previous else {}
-    for name in due:
-        trainer = FrameTrainer if name == "frames" else ContextTrainer
-        if fitted := trainer(source, space, samples[name], settings, device, output, failures).train():
-            stages[name], weights[name] = pack_stage(fitted, space, _stage_settings(name, space, settings))
+    stored = {name: _stage_settings(name, space, settings) for name in due}
+    frames = FrameTrainer(source, space, samples["frames"], settings, device, output, failures)
+    context = ContextTrainer(source, space, samples["context"], settings, device, output, failures)
+    for name, fitted in _fits(frames, context, due).items():
+        if fitted:
+            stages[name], weights[name] = pack_stage(fitted, space, stored[name])
             continue
         shortage = f"No training run has a usable window of {settings.window:g} s"
         if "frames" not in settings.stages or name in stages:

@@ -42,6 +42,11 @@ class Trainer:
     output: Path
     failures: Failures
 
+    @property
+    def trains_in_forks(self) -> bool:
+        """The paper's networks are large enough for threads, and autograd cannot be forked on a machine with a GPU."""
+        return self.settings.preset != "paper" and not torch.accelerator.is_available()
+
     def checkpoint(self, setting_names: tuple[str, ...], *inputs: object) -> Checkpoint:
         """Return the checkpoint of a fit that depends on the cleaned sample, the named settings and `inputs`."""
         settings = self.settings.pick((*RunSettings.names(), *setting_names))
